@@ -3,6 +3,7 @@
 //! Data moves one way: `kernel` and `hardware` → `model` → [`record`] → `output`.
 //! The library exists for the binary and its tests. Its interface may change in any release.
 
+pub mod analysis;
 pub mod cgroup;
 pub mod cli;
 pub mod cpu_list;
@@ -14,9 +15,11 @@ pub mod live;
 pub mod model;
 pub mod output;
 pub mod perf;
+pub mod read;
 pub mod record;
 pub mod report;
 mod spelling;
+pub mod system;
 #[cfg(test)]
 pub mod testing;
 pub mod units;

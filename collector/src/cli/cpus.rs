@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use super::BadUsage;
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::{Format, OutputOptions, RowOptions};
-use super::sink::Sink;
 use super::stream::{Printer, follow};
 use crate::output::cpus::write_cpus;
 use crate::output::json::JsonLines;
 use crate::output::prose::write_gaps;
 use crate::record::{Interval, RecordType, Start};
+use crate::system::sink::Sink;
 
 /// The types of record that this command has.
 const RECORDS: [RecordType; 6] = {

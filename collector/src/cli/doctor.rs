@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::BadUsage;
 use super::options::Format;
-use super::sink::Sink;
 use crate::doctor::Diagnosis;
 use crate::hardware::Root;
+use crate::system::sink::Sink;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {

@@ -1,21 +1,16 @@
 //! The command line.
 
-mod child;
 mod cpus;
 mod doctor;
-mod invoker;
 pub mod measure;
 pub mod options;
 mod report;
 mod run;
-mod safe_open;
 mod schema;
-pub mod sink;
 pub mod stream;
 mod top;
 mod verbose;
 mod watch;
-mod zone_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

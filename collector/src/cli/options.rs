@@ -6,12 +6,12 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use regex_lite::Regex;
 
-use super::sink::Sink;
 use crate::output::columns::{COLUMNS, Column};
 use crate::output::fields::Fields;
 use crate::output::select::Ranking;
 use crate::record::{Filter, RecordType, Row, RowKind};
 use crate::spelling::unknown;
+use crate::system::sink::Sink;
 
 /// Which rows to list.
 #[derive(Args, Clone, Debug, Default)]

@@ -10,15 +10,16 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
 use super::options::{Format, OutputOptions, RowOptions};
-use super::safe_open::open_safely;
-use super::sink::Sink;
 use super::{BadUsage, say};
+use crate::analysis::write_findings;
 use crate::output::json::JsonLines;
 use crate::output::table::Table;
 use crate::record::{Comparison, RecordType};
 use crate::report::compare::compare;
 use crate::report::text::write_comparison_table;
-use crate::report::{HostReport, Query, Report, html, write_findings};
+use crate::report::{HostReport, Query, Report, html};
+use crate::system::safe_open::open_safely;
+use crate::system::sink::Sink;
 use crate::units::Nanos;
 
 /// A terminal's lines that are left for the headline and the findings, and the fewest rows.

@@ -10,12 +10,10 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use procfreq_zones::protocol::Ledger;
 
-use super::child::{Ended, Launcher};
 use super::measure::MeasureOptions;
 use super::options::{Format, OutputOptions, RowOptions};
-use super::sink::Sink;
-use super::zone_file::ZoneFile;
 use super::{BadUsage, say};
+use crate::analysis::{Analysis, write_findings};
 use crate::kernel::Zones;
 use crate::live::{Conclusion, Session};
 use crate::output::columns::Span;
@@ -26,7 +24,9 @@ use crate::output::zones::write_zones;
 use crate::record::{
     Command, Finding, Interval, Notice, Record, Row, RowKind, Start, Zone, timestamp,
 };
-use crate::report::{Analysis, write_findings};
+use crate::system::child::{Ended, Launcher};
+use crate::system::sink::Sink;
+use crate::system::zone_file::ZoneFile;
 use crate::units::Nanos;
 
 /// The rows that a table shows unless `--top` says otherwise.

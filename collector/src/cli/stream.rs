@@ -12,9 +12,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::sink::Sink;
 use crate::live::{self, Session};
 use crate::record::{Interval, Start};
+use crate::system::sink::Sink;
 
 /// How long a stream gets to take the last interval. Its reader may be stuck for good.
 const STREAM_GRACE: Duration = Duration::from_secs(2);

@@ -12,15 +12,15 @@ use anyhow::{Context, Result, bail};
 
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::RowOptions;
-use super::sink::Sink;
 use super::stream::{Printer, spawn_writer};
 use super::{BadUsage, say};
 use crate::live::Session;
 use crate::output::json::JsonLines;
 use crate::output::select::Ranking;
 use crate::output::top::{Feed, Inbox, Moment, Moments, Options, Recording, show};
+use crate::read::{Intervals, Skipped};
 use crate::record::{Filter, Interval, Notice, Origin, RowKind, Start};
-use crate::report::read::{Intervals, Skipped};
+use crate::system::sink::Sink;
 
 /// How long the file gets to take the last interval.
 const GRACE: Duration = Duration::from_secs(10);

@@ -8,15 +8,15 @@ use anyhow::Result;
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::{Format, OutputOptions, RowOptions};
 use super::say;
-use super::sink::Sink;
 use super::stream::{Printer, follow};
+use crate::analysis::{Analysis, write_findings};
 use crate::output::json::JsonLines;
 use crate::output::metrics::{Server, parse_address};
 use crate::output::prose::write_gaps;
 use crate::output::select::Ranking;
 use crate::output::table::Table;
 use crate::record::{Filter, Interval, RecordType, RowKind, Start};
-use crate::report::{Analysis, write_findings};
+use crate::system::sink::Sink;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {

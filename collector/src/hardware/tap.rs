@@ -22,7 +22,7 @@ pub(super) enum Source {
 }
 
 #[derive(Debug)]
-pub(super) struct Tap {
+pub(super) struct Sensor {
     pub source: Source,
     /// One for each value that the source gives.
     pub channels: Vec<Channel>,

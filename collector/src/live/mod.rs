@@ -23,7 +23,7 @@ use self::sampler::{Demand, Period};
 pub use self::start::origin;
 use crate::heap;
 use crate::kernel::Request;
-use crate::model::records::{Context, Writer};
+use crate::model::records::{Context, RecordMaker};
 use crate::record::{Filter, Interval, RowKind, Start, Usage, Zone};
 use crate::units::Nanos;
 
@@ -161,11 +161,11 @@ impl Session {
     pub fn conclude(&mut self, child: u32, real: Nanos, ledger: &Ledger) -> Result<Conclusion> {
         let period = self.receive(Demand::Now { child: Some(child) })?;
         let mut interval = self.interval(&period);
-        let writer = self.writer(&period);
-        let (zones, notice) = writer.zones(ledger, &period.zones);
+        let maker = self.maker(&period);
+        let (zones, notice) = maker.zones(ledger, &period.zones);
         interval.notices.extend(notice);
         let exits_without_rows = period.tally.exits_turned_away;
-        Ok(Conclusion { tree: writer.tree(real, &interval), exits_without_rows, interval, zones })
+        Ok(Conclusion { tree: maker.tree(real, &interval), exits_without_rows, interval, zones })
     }
 
     fn receive(&mut self, demand: Demand) -> Result<Period> {
@@ -175,12 +175,12 @@ impl Session {
         Ok(period)
     }
 
-    fn writer<'a>(&'a self, period: &'a Period) -> Writer<'a> {
-        Writer::new(&self.context, &period.tally, period.boot_time, &period.quotas)
+    fn maker<'a>(&'a self, period: &'a Period) -> RecordMaker<'a> {
+        RecordMaker::new(&self.context, &period.tally, period.boot_time, &period.quotas)
     }
 
     fn interval(&mut self, period: &Period) -> Interval {
-        let mut interval = self.writer(period).interval(self.seq);
+        let mut interval = self.maker(period).interval(self.seq);
         period.hardware.join(&mut interval);
         let cpu_time = own_cpu_time();
         interval.summary.self_cpu_ns =

@@ -10,12 +10,12 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::analysis::{Analysis, rank};
 use super::compare::Samples;
-use super::read::{Item, Items, Lone};
 use super::recorded::RecordedFindings;
 use super::timeline::Timeline;
 use super::totals::{Conversion, Key, Totals, merge};
+use crate::analysis::{Analysis, rank};
+use crate::read::{Item, Items, Standalone};
 use crate::record::{
     CgroupKeys, Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowKind, Start,
 };
@@ -108,7 +108,7 @@ struct Run {
 }
 
 #[derive(Default)]
-struct Study {
+struct ReportBuilder {
     hosts: BTreeMap<String, Host>,
     samples: Samples,
     /// Of everything in the input.
@@ -121,7 +121,7 @@ struct Study {
 impl Report {
     pub fn read(paths: &[PathBuf], query: &Query) -> Result<Self> {
         let mut items = Items::open(paths)?;
-        let mut study = Study::default();
+        let mut study = ReportBuilder::default();
         for item in &mut items {
             let (origin, item) = item?;
             study.add(&origin, item, query);
@@ -153,21 +153,25 @@ impl Report {
     }
 }
 
-impl Study {
+impl ReportBuilder {
     fn add(&mut self, origin: &Arc<Origin>, item: Item, query: &Query) {
         let host = self.hosts.entry(origin.hostname.clone()).or_default();
         let run = host.runs.entry(origin.run_id.clone()).or_default();
         let (ts, length) = match &item {
-            Item::Lone(_, Lone::Start(start)) => {
+            Item::Standalone(_, Standalone::Start(start)) => {
                 run.is_filtered = start.filtered;
                 run.is_in_pid_namespace = start.has_nested_pids();
                 host.analysis.start(start);
                 host.report.start = Some(Start::clone(start));
                 return;
             }
-            Item::Lone(_, Lone::Total(..) | Lone::Finding(_)) if run.has_interval_rows => return,
-            Item::Lone(ts, Lone::Command(command)) => (ts, command.real_ns),
-            Item::Lone(ts, _) => (ts, Nanos::ZERO),
+            Item::Standalone(_, Standalone::Total(..) | Standalone::Finding(_))
+                if run.has_interval_rows =>
+            {
+                return;
+            }
+            Item::Standalone(ts, Standalone::Command(command)) => (ts, command.real_ns),
+            Item::Standalone(ts, _) => (ts, Nanos::ZERO),
             Item::Interval(interval) => (&interval.ts, interval.interval_ns),
         };
         let period = ts.parse().ok().map(|end| Period::ending(end, length));
@@ -186,7 +190,9 @@ impl Study {
 
         let is_recorded = |kind| match &item {
             Item::Interval(interval) => !interval.rows(kind).is_empty(),
-            Item::Lone(_, lone) => matches!(lone, Lone::Total(recorded, _) if *recorded == kind),
+            Item::Standalone(_, lone) => {
+                matches!(lone, Standalone::Total(recorded, _) if *recorded == kind)
+            }
         };
         let conversion = Conversion::choose(query.by, is_recorded);
         let has_rows =
@@ -199,7 +205,7 @@ impl Study {
                 run.has_interval_rows |= has_rows;
                 host.add_interval(origin, *interval, period, conversion, query, samples);
             }
-            Item::Lone(_, Lone::Total(_, row)) => {
+            Item::Standalone(_, Standalone::Total(_, row)) => {
                 let Some(conversion) = conversion.filter(|_| query.filter.admits_row(&row)) else {
                     return;
                 };
@@ -208,7 +214,7 @@ impl Study {
                 }
                 run.totals.add(conversion, *row);
             }
-            Item::Lone(_, Lone::Command(command)) => {
+            Item::Standalone(_, Standalone::Command(command)) => {
                 run.totals.end_repetition();
                 if let Some(samples) = samples {
                     samples.end_repetition(
@@ -218,9 +224,9 @@ impl Study {
                 }
                 host.report.commands.push(*command);
             }
-            Item::Lone(_, Lone::Finding(finding)) => host.recorded.add(*finding),
-            Item::Lone(_, Lone::Notice(notice)) => host.add_notice(notice),
-            Item::Lone(_, Lone::Start(_)) => {}
+            Item::Standalone(_, Standalone::Finding(finding)) => host.recorded.add(*finding),
+            Item::Standalone(_, Standalone::Notice(notice)) => host.add_notice(notice),
+            Item::Standalone(_, Standalone::Start(_)) => {}
         }
     }
 }

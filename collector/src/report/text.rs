@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use super::HostReport;
 use super::compare::signed;
-use super::{HostReport, write_findings};
+use crate::analysis::write_findings;
 use crate::output::columns::Span;
 use crate::output::grid::{Align, Grid};
 use crate::output::json::JsonLines;

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::routes::{Miss, OrElse, Route, Zero, absent, all_of};
 use super::{Cpus, Ratings, Survey};
 use crate::hardware::Root;
-use crate::hardware::tap::Tap;
+use crate::hardware::tap::Sensor;
 use crate::model::hardware::registers::RaplUnits;
 use crate::model::hardware::{Counting, Domain, Meaning, Quantity, Scope};
 use crate::units::CpuId;
@@ -140,11 +140,11 @@ impl Survey<'_> {
 
     /// Drops the dies that show another die's counter. A mirror's value lies between two reads of
     /// the original; separate counters are practically never that close.
-    fn without_mirrors(&mut self, taps: Vec<Tap>) -> Vec<Tap> {
-        let mut kept: Vec<Tap> = Vec::new();
+    fn without_mirrors(&mut self, taps: Vec<Sensor>) -> Vec<Sensor> {
+        let mut kept: Vec<Sensor> = Vec::new();
         for tap in taps {
-            let mut read = |tap: &Tap| Some(tap.source.read(self.root, self.gateway).ok()?.1[0]);
-            let mut mirrors = |original: &Tap| {
+            let mut read = |tap: &Sensor| Some(tap.source.read(self.root, self.gateway).ok()?.1[0]);
+            let mut mirrors = |original: &Sensor| {
                 let (before, value, after) = (read(original)?, read(&tap)?, read(original)?);
                 Some((before..=after).contains(&value))
             };

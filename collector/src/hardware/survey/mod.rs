@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::ratings::Ratings;
 use self::routes::{Miss, Pmus, Route};
-use super::tap::Tap;
+use super::tap::Sensor;
 use super::{Gateway, Processor, Root, Topology, gateway, online_cpus};
 use crate::model::hardware::models::Model;
 use crate::model::hardware::{Channel, Layout, Scope, Seat};
@@ -35,7 +35,7 @@ pub struct Inventory {
     /// By package ID.
     pub ratings: BTreeMap<u32, Ratings>,
     pub(super) layout: Layout,
-    pub(super) taps: Vec<Tap>,
+    pub(super) taps: Vec<Sensor>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,7 @@ struct Survey<'a> {
     model: Model,
     is_live: bool,
     pmus: Pmus,
-    taps: Vec<Tap>,
+    taps: Vec<Sensor>,
     found: BTreeMap<&'static str, BTreeSet<&'static str>>,
     missed: BTreeMap<&'static str, (Vec<Scope>, Vec<Miss>)>,
 }
@@ -87,7 +87,7 @@ impl Inventory {
     /// Each channel's raw value now. Perf events have none: they count from when they were opened.
     pub fn values(&self, root: &Root) -> Vec<(Channel, u64)> {
         let mut gateway = gateway(root);
-        let read = |tap: &Tap| {
+        let read = |tap: &Sensor| {
             let (_, values) = tap.source.read(root, &mut *gateway).ok()?;
             Some(tap.channels.clone().into_iter().zip(values))
         };

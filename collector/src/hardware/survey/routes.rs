@@ -5,7 +5,7 @@ use std::io;
 
 use super::Survey;
 use crate::hardware::Root;
-use crate::hardware::tap::{Source, Tap};
+use crate::hardware::tap::{Sensor, Source};
 use crate::model::hardware::{Channel, Meaning, Scope};
 use crate::perf::{self, Code, Pmu};
 use crate::units::CpuId;
@@ -19,7 +19,7 @@ pub(super) struct Miss {
 }
 
 /// The name of a route that works and its reads, or why each route that was tried does not.
-pub(super) type Route = Result<(&'static str, Vec<Tap>), Vec<Miss>>;
+pub(super) type Route = Result<(&'static str, Vec<Sensor>), Vec<Miss>>;
 
 pub(super) fn absent(cause: impl Into<String>) -> Vec<Miss> {
     vec![Miss { cause: cause.into(), is_barred: false }]
@@ -96,8 +96,8 @@ impl Pmus {
     }
 }
 
-fn tap(source: Source, scope: Scope, meanings: impl Iterator<Item = Meaning>) -> Vec<Tap> {
-    vec![Tap { source, channels: meanings.map(|meaning| Channel { scope, meaning }).collect() }]
+fn tap(source: Source, scope: Scope, meanings: impl Iterator<Item = Meaning>) -> Vec<Sensor> {
+    vec![Sensor { source, channels: meanings.map(|meaning| Channel { scope, meaning }).collect() }]
 }
 
 impl Survey<'_> {

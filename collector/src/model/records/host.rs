@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use procfreq_common::lost;
 
-use super::Writer;
+use super::RecordMaker;
 use crate::cpu_list::format_cpu_list;
 use crate::model::account::Account;
 use crate::model::books::CpuBooks;
@@ -14,7 +14,7 @@ use crate::units::{CpuId, Nanos, mul_div};
 /// A CPU must have been busy this long for the lack of a frequency to be worth a notice.
 const MIN_BUSY: Nanos = Nanos(5_000_000);
 
-impl Writer<'_> {
+impl RecordMaker<'_> {
     pub(super) fn cpu(&self, cpu: CpuId, books: &CpuBooks) -> Cpu {
         let (moved, frequency) = (&books.moved, self.frequency(&books.account));
         let own = books.busy() - Nanos(books.account.amounts.steal);

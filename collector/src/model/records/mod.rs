@@ -34,7 +34,7 @@ pub struct Context {
 }
 
 /// Makes the records of one interval.
-pub struct Writer<'a> {
+pub struct RecordMaker<'a> {
     context: &'a Context,
     tally: &'a Tally,
     /// When the boot clock was 0.
@@ -47,7 +47,7 @@ pub struct Writer<'a> {
     has_idle: bool,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> RecordMaker<'a> {
     pub fn new(
         context: &'a Context,
         tally: &'a Tally,

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::analysis::Analysis;
 use crate::record::{Filter, Finding, Interval, Origin, Start};
-use crate::report::Analysis;
 
 const MAX_MOMENTS: usize = 600;
 /// Rows and CPUs in all the moments that are kept.

@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use super::MAX_ROWS;
+use crate::analysis::name;
 use crate::output::prose::describe;
 use crate::output::table::ABSENT;
 use crate::output::text::plain;
 use crate::record::{Row, RowKind};
-use crate::report::analysis::name;
 use crate::units::Nanos;
 
 const PARTS: [&str; 4] = ["run", "wait", "blocked", "idle"];

@@ -8,8 +8,8 @@ mod charts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::HostReport;
-use super::analysis::kind_name;
 use super::text::{COMPARISON_HEADINGS, comparison_cells, comparison_sentences};
+use crate::analysis::kind_name;
 use crate::output::text::plain;
 use crate::record::Comparison;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::line::{Body, Line, Stamp};
-use super::{Item, Lone};
+use super::{Item, Standalone};
 use crate::record::{Interval, Origin};
 
 /// An interval waits this many lines for stragglers, once its summary or its successor is there.
@@ -62,10 +62,10 @@ impl Assembler {
         let is_timed = stamp.seq.is_some() || stamp.interval_ns.is_some();
         let body = match body {
             Body::Other => return Ok(()),
-            Body::Lone(Lone::Finding(_) | Lone::Notice(_)) if is_timed => body,
-            Body::Lone(lone) => {
+            Body::Standalone(Standalone::Finding(_) | Standalone::Notice(_)) if is_timed => body,
+            Body::Standalone(lone) => {
                 self.fingerprints.insert(fingerprint).then_some(()).ok_or(REPEATED)?;
-                self.enqueue(run, Item::Lone(stamp.ts.clone(), lone));
+                self.enqueue(run, Item::Standalone(stamp.ts.clone(), lone));
                 return Ok(());
             }
             _ => body,
@@ -86,9 +86,9 @@ impl Assembler {
                 Body::Core(core) => interval.cores.push(*core),
                 Body::Package(package) => interval.packages.push(*package),
                 Body::Summary(summary) => interval.summary = summary,
-                Body::Lone(Lone::Finding(finding)) => interval.findings.push(*finding),
-                Body::Lone(Lone::Notice(notice)) => interval.notices.push(notice),
-                Body::Lone(_) | Body::Other => {}
+                Body::Standalone(Standalone::Finding(finding)) => interval.findings.push(*finding),
+                Body::Standalone(Standalone::Notice(notice)) => interval.notices.push(notice),
+                Body::Standalone(_) | Body::Other => {}
             }
         }
         Ok(())

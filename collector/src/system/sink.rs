@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::fs::OFlags;
 
-use super::options::Format;
 use super::safe_open::open_safely;
+use crate::cli::options::Format;
 
 /// A buffered destination. Errors name it.
 #[derive(Debug)]

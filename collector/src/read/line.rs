@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Lone;
+use super::Standalone;
 use super::flat::{CgroupCache, Flat};
 use super::quick::Quick;
 use crate::record::{Core, Cpu, Origin, Package, Row, RowKind, SCHEMA, Summary};
@@ -59,7 +59,7 @@ pub enum Body {
     Package(Box<Package>),
     Summary(Summary),
     /// A finding or a notice is part of an interval if its stamp says so.
-    Lone(Lone),
+    Standalone(Standalone),
     /// A type that reports have no use for, or that a later release added.
     Other,
 }
@@ -120,7 +120,9 @@ impl Parser {
         let is_timed = flat.seq.is_some() || flat.interval_ns.is_some();
         let kind = flat.r#type.take();
         let mut row = |kind, is_total: bool| match flat.take_row(&mut self.cgroups) {
-            row if is_total || !is_timed => Body::Lone(Lone::Total(kind, Box::new(row))),
+            row if is_total || !is_timed => {
+                Body::Standalone(Standalone::Total(kind, Box::new(row)))
+            }
             row => Body::Row(kind, row),
         };
         let body = match kind.as_deref() {
@@ -133,10 +135,10 @@ impl Parser {
             Some("summary") => Body::Summary(flat.take_summary()),
             Some("core") => Body::Core(whole(text)?),
             Some("package") => Body::Package(whole(text)?),
-            Some("start") => Body::Lone(Lone::Start(whole(text)?)),
-            Some("command") => Body::Lone(Lone::Command(whole(text)?)),
-            Some("finding") => Body::Lone(Lone::Finding(whole(text)?)),
-            Some("notice") => Body::Lone(Lone::Notice(*whole(text)?)),
+            Some("start") => Body::Standalone(Standalone::Start(whole(text)?)),
+            Some("command") => Body::Standalone(Standalone::Command(whole(text)?)),
+            Some("finding") => Body::Standalone(Standalone::Finding(whole(text)?)),
+            Some("notice") => Body::Standalone(Standalone::Notice(*whole(text)?)),
             Some(_) if flat.schema.is_some() => Body::Other,
             _ => return refuse("not a procfreq record".into()),
         };

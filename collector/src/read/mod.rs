@@ -28,11 +28,11 @@ use crate::record::{Command, Finding, Interval, Notice, Origin, Row, RowKind, St
 pub enum Item {
     Interval(Box<Interval>),
     /// A record that belongs to no interval, and its `ts`.
-    Lone(String, Lone),
+    Standalone(String, Standalone),
 }
 
 #[derive(Debug)]
-pub enum Lone {
+pub enum Standalone {
     Start(Box<Start>),
     /// From `run` or `report`.
     Total(RowKind, Box<Row>),
@@ -119,7 +119,7 @@ impl Iterator for Intervals {
                 Ok((origin, Item::Interval(interval))) => {
                     return Some(Ok((Origin::clone(self.current.insert(origin)), *interval)));
                 }
-                Ok((origin, Item::Lone(_, Lone::Start(start)))) => {
+                Ok((origin, Item::Standalone(_, Standalone::Start(start)))) => {
                     self.starts.push((origin, *start))
                 }
                 Ok(_) => {}
