@@ -9,6 +9,7 @@ mod host;
 mod layout;
 mod object;
 mod programs;
+mod refusal;
 mod sizes;
 mod source;
 mod start;

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::thread::ScopedJoinHandle;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use aya::programs::{
     BtfTracePoint, Iter, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
@@ -16,6 +16,7 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 use super::btf::Btf;
 use super::host::KERNEL_REMEDY;
 use super::object;
+use super::refusal::explain;
 use super::sizes::Sizes;
 use super::table::recursion_misses;
 use crate::units::CpuId;
@@ -206,24 +207,4 @@ fn loader_without_btf<'a>() -> EbpfLoader<'a> {
             EbpfLoader::new()
         }))
     })
-}
-
-/// One line with the cause and the remedy. The verifier's log is only shown under `-v`.
-fn explain(what: &str, error: anyhow::Error) -> anyhow::Error {
-    log::debug!("{error:#}");
-    let cause = error.root_cause();
-    let remedy = match cause.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
-        Some(libc::EPERM) => {
-            "a seccomp filter or a security module forbids it; in a container, allow the bpf system call"
-        }
-        Some(libc::ENOMEM | libc::E2BIG) => {
-            "raise the memory limit, or lower --max-threads and --max-rows"
-        }
-        Some(libc::EMFILE) => "raise the limit on open files to 128 or more",
-        Some(libc::ENOSYS) => {
-            "the kernel must be built with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS"
-        }
-        _ => &format!("{KERNEL_REMEDY}; -v shows the verifier's log"),
-    };
-    anyhow!("the kernel refused {what}: {cause}; {remedy}")
 }
