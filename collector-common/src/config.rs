@@ -134,19 +134,14 @@ pub enum Op {
     /// Makes this CPU pass the latest cut, and starts to observe it. The argument is the cycles that
     /// a multiply takes on it, or 0. Returns 1 if it has passed the cut.
     Flush,
-    /// Returns the nanoseconds that [`CHAIN_LENGTH`] dependent multiplies take.
+    /// Returns the nanoseconds that [`crate::CHAIN_LENGTH`] dependent multiplies take.
     TimeMultiplies,
-    /// Returns the nanoseconds that [`ADDS_PER_MULTIPLY`] times as many dependent additions take.
+    /// Returns the nanoseconds that the probe's chain of additions takes.
     TimeAdditions,
     /// Returns 1 if a thread is runnable and its spell is unchanged. The arguments are its slot in
     /// `THREADS`, and its spell's `left` and `woken`.
     IsRunnable,
 }
-
-/// The multiplies that one sample of the probe times.
-pub const CHAIN_LENGTH: u64 = 1024;
-/// Makes the chain of additions about as long in time as the chain of multiplies.
-pub const ADDS_PER_MULTIPLY: u64 = 3;
 
 /// The deepest cgroup whose path is reported.
 pub const MAX_CGROUP_DEPTH: u32 = 32;

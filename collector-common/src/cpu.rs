@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Grid, MAX_EVENTS};
+use crate::{Grid, MAX_EVENTS, Probe};
 
 /// The kernel's `CPUIDLE_STATE_MAX`.
 pub const IDLE_STATES: usize = 10;
@@ -60,20 +60,6 @@ pub struct Totals {
     pub counter_faults: u64,
     /// Failed reads of each extra event.
     pub event_faults: [u64; MAX_EVENTS],
-}
-
-/// The latest result of the probe.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Probe {
-    /// The cycles that a multiply takes here. 0 turns the probe off.
-    pub latency: u64,
-    pub sampled_at: u64,
-    /// The median of `samples`.
-    pub mhz: u64,
-    /// How far the nearer of the other two samples is from it.
-    pub scatter: u64,
-    pub samples: [u64; 3],
 }
 
 /// One CPU's state. Only programs that run on that CPU write it.

@@ -7,11 +7,13 @@
 mod config;
 mod cpu;
 mod instants;
+mod probe;
 mod task;
 mod zone;
 
 pub use config::*;
 pub use cpu::*;
 pub use instants::*;
+pub use probe::*;
 pub use task::*;
 pub use zone::*;
