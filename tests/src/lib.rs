@@ -4,6 +4,7 @@
 
 mod recording;
 pub mod schema;
+mod timing;
 mod watch;
 mod workload;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 pub use self::recording::{Interval, Record, Recording};
+pub use self::timing::{assert_time_near, note_timing_miss, timed};
 pub use self::watch::Watch;
 pub use self::workload::{Workload, workload_path};
 
@@ -65,10 +67,17 @@ pub fn sleep_ms(ms: u64) {
     std::thread::sleep(std::time::Duration::from_millis(ms));
 }
 
-/// Panics unless `actual` is within `share` of `expected`.
+/// Panics unless `actual` is within `share` of `expected`. For a time, see [`assert_time_near`].
 #[track_caller]
 pub fn assert_near(what: &str, actual: u64, expected: u64, share: f64) {
+    if let Err(miss) = compare(what, actual, expected, share) {
+        panic!("{miss}");
+    }
+}
+
+fn compare(what: &str, actual: u64, expected: u64, share: f64) -> Result<(), String> {
     let off = actual.abs_diff(expected) as f64 / expected as f64;
-    assert!(off <= share, "{what}: {actual} is {:.2} % from {expected}", off * 100.0);
-    println!("{what}: {actual} against {expected}, {:.2} % apart", off * 100.0);
+    let line = format!("{what}: {actual} against {expected}, {:.2} % apart", off * 100.0);
+    println!("{line}");
+    if off <= share { Ok(()) } else { Err(line) }
 }

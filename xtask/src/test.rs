@@ -25,6 +25,10 @@ pub fn run(mut args: Args) -> Result<()> {
             .args(&args.args)
             .run()?;
         cargo()
+            .args(["test", "--locked", "--package", END_TO_END, "--lib", "--"])
+            .args(&args.args)
+            .run()?;
+        cargo()
             .args([
                 "test",
                 "--locked",
@@ -63,12 +67,7 @@ pub fn run(mut args: Args) -> Result<()> {
             .args(programs.iter().map(|(variable, path)| format!("{variable}={}", path.display())));
         // One at a time, because each test owns the CPUs that it measures.
         command.arg(file.path).arg("--test-threads=1").args(&args.args).current_dir("tests");
-        // The tests compare real times, and a burst of work on the host can break a tolerance.
-        let outcome = command.run().or_else(|_| {
-            eprintln!("{}: A TEST FAILED; running the file again", file.name);
-            command.run()
-        });
-        if let Err(error) = outcome {
+        if let Err(error) = command.run() {
             failed.push(format!("{}: {error:#}", file.name));
         }
     }

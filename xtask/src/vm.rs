@@ -83,13 +83,7 @@ fn run_guest(guest: &Guest, args: &Args) -> Result<()> {
     let cpus = args.cpus.unwrap_or(guest.cpus);
     eprintln!("guest {}: booting {} on {cpus} CPUs", guest.name, kernel.package);
     let started = Instant::now();
-    let boot = || qemu::boot(guest, cpus, &kernel.image, &initramfs, args.timeout);
-    let mut outcome = boot()?;
-    // A pause of the host stops one emulated CPU and not the clock, which breaks tolerances.
-    if outcome.status != 0 && args.sh.is_none() {
-        eprintln!("guest {}: A TEST FAILED; booting it again", guest.name);
-        outcome = boot()?;
-    }
+    let outcome = qemu::boot(guest, cpus, &kernel.image, &initramfs, args.timeout)?;
     ensure!(outcome.status == 0, "exit status {}", outcome.status);
     let result = match args.sh {
         Some(_) => "exit status 0".to_owned(),
