@@ -29,7 +29,10 @@ pub fn timed(mut attempt: impl FnMut()) {
         }
         report = misses.join("\n");
         // Not `eprintln!`, whose output the harness hides when a test passes.
-        let _ = writeln!(std::io::stderr(), "TIMING MISSED, attempt {number}: {}", misses[0]);
+        if cfg!(not(test)) {
+            let _ =
+                writeln!(std::io::stderr(), "TIMING MISSED, attempt {number}: {:.400}", misses[0]);
+        }
     }
     panic!("the timing was off in all {ATTEMPTS} attempts; in the last:\n{report}");
 }

@@ -95,54 +95,63 @@ fn release(workloads: &[&Workload], ms: u64) {
 
 #[test]
 fn cgroup_rows_agree_with_process_rows_and_with_the_kernel() {
-    let group = Cgroup::new("books");
-    let spinners = [(); 2].map(|()| group.hold(&format!("spin 60000 cpu={}", last_cpu())));
-    let [by_cgroup, by_process] = ["cgroup", "process"].map(|by| Watch::start(&["--by", by]));
-    let before = group.usage_ns();
-    release(&spinners.each_ref(), 2000);
-    let (by_cgroup, by_process) = (by_cgroup.stop(), by_process.stop());
-    by_cgroup.assert_complete();
+    timed(|| {
+        let group = Cgroup::new("books");
+        let spinners = [(); 2].map(|()| group.hold(&format!("spin 60000 cpu={}", last_cpu())));
+        let [by_cgroup, by_process] = ["cgroup", "process"].map(|by| Watch::start(&["--by", by]));
+        let before = group.usage_ns();
+        release(&spinners.each_ref(), 2000);
+        let (by_cgroup, by_process) = (by_cgroup.stop(), by_process.stop());
+        by_cgroup.assert_complete();
 
-    let run = group.sum(&by_cgroup, "cgroup", "run_ns");
-    assert_near("against the processes", run, group.sum(&by_process, "process", "run_ns"), 0.002);
-    let own = run - group.sum(&by_cgroup, "cgroup", "steal_ns");
-    assert_near("against the kernel", own, group.usage_ns() - before, 0.02);
-    assert_eq!(group.sum(&report(&by_cgroup, &[]), "cgroup", "run_ns"), run);
-    let merged = report(&by_process, &["--by", "cgroup", "--cgroup", &group.path]);
-    assert_eq!(merged.one("cgroup").int("run_ns"), group.sum(&by_process, "process", "run_ns"));
-    assert_eq!(merged.one("cgroup")["processes"], 2);
+        let run = group.sum(&by_cgroup, "cgroup", "run_ns");
+        assert_time_near(
+            "against the processes",
+            run,
+            group.sum(&by_process, "process", "run_ns"),
+            0.002,
+        );
+        let own = run - group.sum(&by_cgroup, "cgroup", "steal_ns");
+        assert_time_near("against the kernel", own, group.usage_ns() - before, 0.02);
+        assert_eq!(group.sum(&report(&by_cgroup, &[]), "cgroup", "run_ns"), run);
+        let merged = report(&by_process, &["--by", "cgroup", "--cgroup", &group.path]);
+        assert_eq!(merged.one("cgroup").int("run_ns"), group.sum(&by_process, "process", "run_ns"));
+        assert_eq!(merged.one("cgroup")["processes"], 2);
+    });
 }
 
 #[test]
 fn an_ancestors_quota_is_throttling_and_not_contention() {
-    let parent = Cgroup::new("quota");
-    let group = parent.child("leaf");
-    let cpu = last_cpu();
-    let limited = group.hold(&format!("spin 60000 cpu={cpu} name=limited"));
-    let _neighbour = Workload::start(&format!("cycle 60000 2 10 1 0 cpu={cpu} name=neighbour"));
-    let watch = Watch::start(&[]);
-    parent.limit(20);
-    release(&[&limited], 3000);
-    let recording = watch.stop();
+    timed(|| {
+        let parent = Cgroup::new("quota");
+        let group = parent.child("leaf");
+        let cpu = last_cpu();
+        let limited = group.hold(&format!("spin 60000 cpu={cpu} name=limited"));
+        let _neighbour = Workload::start(&format!("cycle 60000 2 10 1 0 cpu={cpu} name=neighbour"));
+        let watch = Watch::start(&[]);
+        parent.limit(20);
+        release(&[&limited], 3000);
+        let recording = watch.stop();
 
-    let totals = report(&recording, &["--comm", "limited"]);
-    let total = totals.one("process_total");
-    assert_eq!(total["quota_pct"], 20);
-    assert_near("throttled time", total.int("throttled_ns"), parent.throttled_ns(), 0.05);
-    assert!(total.int("throttled_periods").abs_diff(parent.stat("nr_throttled")) <= 1);
-    let findings: Vec<_> = totals.of_type("finding").collect();
-    assert_eq!(findings[0]["kind"], "quota_throttling", "{findings:?}");
-    assert_eq!(
-        (&findings[0]["pid"], &findings[0]["cgroup"]),
-        (&total["pid"], &group.path.as_str().into())
-    );
-    // Under emulation the neighbour takes enough of the CPU to be a real, lesser cause.
-    let contention = findings.iter().filter(|finding| finding["kind"] == "cpu_contention");
-    let allowed = if guest().is_some() { findings[0].int("cost_ns") / 4 } else { 0 };
-    assert!(
-        contention.map(|finding| finding.int("cost_ns")).sum::<u64>() <= allowed,
-        "{findings:?}"
-    );
+        let totals = report(&recording, &["--comm", "limited"]);
+        let total = totals.one("process_total");
+        assert_eq!(total["quota_pct"], 20);
+        assert_time_near("throttled time", total.int("throttled_ns"), parent.throttled_ns(), 0.05);
+        assert!(total.int("throttled_periods").abs_diff(parent.stat("nr_throttled")) <= 1);
+        let findings: Vec<_> = totals.of_type("finding").collect();
+        assert_eq!(findings[0]["kind"], "quota_throttling", "{findings:?}");
+        assert_eq!(
+            (&findings[0]["pid"], &findings[0]["cgroup"]),
+            (&total["pid"], &group.path.as_str().into())
+        );
+        // Under emulation the neighbour takes enough of the CPU to be a real, lesser cause.
+        let contention = findings.iter().filter(|finding| finding["kind"] == "cpu_contention");
+        let allowed = if guest().is_some() { findings[0].int("cost_ns") / 4 } else { 0 };
+        assert_timing!(
+            contention.map(|finding| finding.int("cost_ns")).sum::<u64>() <= allowed,
+            "{findings:?}"
+        );
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};
 
-use procfreq_tests::{Recording, Watch, Workload, procfreq, procfreq_path, signal, sleep_ms};
+use procfreq_tests::*;
 use rustix::process::Signal;
 
 const BRIEFLY: [&str; 4] = ["-i", "200ms", "-n", "1"];
@@ -179,13 +179,16 @@ fn records_and_fields_choose_what_is_written() {
 
 #[test]
 fn a_duration_ends_the_run() {
-    let recording = Watch::record(&["-i", "0.2", "-d", "500ms"]);
-    let total: u64 = recording.of_type("summary").map(|summary| summary.int("interval_ns")).sum();
-    procfreq_tests::assert_near("the run", total, 500_000_000, 0.1);
-    assert_eq!(
-        recording.of_type("summary").map(|summary| summary.int("seq")).collect::<Vec<_>>(),
-        [1, 2, 3]
-    );
+    timed(|| {
+        let recording = Watch::record(&["-i", "0.2", "-d", "500ms"]);
+        let total: u64 =
+            recording.of_type("summary").map(|summary| summary.int("interval_ns")).sum();
+        assert_time_near("the run", total, 500_000_000, 0.1);
+        assert_eq!(
+            recording.of_type("summary").map(|summary| summary.int("seq")).collect::<Vec<_>>(),
+            [1, 2, 3]
+        );
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use procfreq_tests::{procfreq, procfreq_path};
+use procfreq_tests::{assert_timing, procfreq, procfreq_path, timed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -124,16 +124,17 @@ fn a_folder_that_is_no_machine_is_an_error() {
 
 #[test]
 fn verify_passes_on_this_host() {
-    // A noisy neighbour can spoil one second of timing, but not every one.
-    let mut outputs = (0..3).map(|_| doctor(&["--verify", "--format=json"]));
-    let mut failed = Vec::new();
-    let passed = outputs.find(|output| {
-        failed.push(json_of(output)["checks"].to_string());
-        output.status.success()
+    timed(|| {
+        let output = doctor(&["--verify", "--format=json"]);
+        let diagnosis = json_of(&output);
+        let checks = diagnosis["checks"].as_array().unwrap();
+        let check = |name: &str| checks.iter().find(|check| check["name"] == name).expect(name);
+        for name in ["run_time", "idle_time"] {
+            check(name);
+        }
+        for name in ["page_faults", "books"] {
+            assert_eq!(check(name)["passed"], true, "{checks:?}");
+        }
+        assert_timing!(output.status.success(), "{checks:?}");
     });
-    let diagnosis = json_of(&passed.unwrap_or_else(|| panic!("{failed:#?}")));
-    let checks = diagnosis["checks"].as_array().unwrap();
-    for name in ["run_time", "idle_time", "page_faults", "books"] {
-        assert!(checks.iter().any(|check| check["name"] == name), "{name}: {checks:?}");
-    }
 }

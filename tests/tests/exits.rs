@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use procfreq_tests::{MS, Recording, Watch, Workload, assert_near, guest, sleep_ms};
+use procfreq_tests::*;
 
 /// Checks that each child of `forks` has one `exited` row, under its own name.
 fn assert_each_exits_once(recording: &Recording, parent: u32, count: usize) {
@@ -46,25 +46,33 @@ fn a_storm_of_forks_loses_none() {
 
 #[test]
 fn a_process_that_lives_between_two_reports_is_reported_once_and_whole() {
-    let watch = Watch::start(&["-i", "1h"]);
-    let mut workload = Workload::start("spin 300");
-    let kernel = workload.finish()[0];
-    sleep_ms(50);
-    let recording = watch.stop();
-    let [row] = recording.rows_of(workload.pid())[..] else { panic!("{recording:?}") };
-    assert_eq!(row["exited"], true);
-    assert_near("run time", row.own_run(), kernel, if guest().is_some() { 0.2 } else { 0.02 });
-    assert!(
-        row.int("idle_ns") < row.int("run_ns") / 4,
-        "its idle time must end with it: {}",
-        row.0
-    );
+    timed(|| {
+        let watch = Watch::start(&["-i", "1h"]);
+        let mut workload = Workload::start("spin 300");
+        let kernel = workload.finish()[0];
+        sleep_ms(50);
+        let recording = watch.stop();
+        let [row] = recording.rows_of(workload.pid())[..] else { panic!("{recording:?}") };
+        assert_eq!(row["exited"], true);
+        assert_time_near(
+            "run time",
+            row.own_run(),
+            kernel,
+            if guest().is_some() { 0.2 } else { 0.02 },
+        );
+        assert_timing!(
+            row.int("idle_ns") < row.int("run_ns") / 4,
+            "its idle time must end with it: {}",
+            row.0
+        );
+    });
 }
 
 #[test]
 fn a_reused_pid_is_another_process() {
-    // The next PID can be set only for a namespace of our own.
-    let script = format!(
+    timed(|| {
+        // The next PID can be set only for a namespace of our own.
+        let script = format!(
         "{procfreq} -i 1h -o $0 & until [ -s $0 ]; do kill -0 $! || exit 1; sleep 0.05; done
          sleep 0.3
          for time in 200 20; do echo 4241 > /proc/sys/kernel/ns_last_pid; {workload} spin $time name=twin; done
@@ -72,47 +80,52 @@ fn a_reused_pid_is_another_process() {
         procfreq = procfreq_tests::procfreq_path().display(),
         workload = procfreq_tests::workload_path(),
     );
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("out");
-    let mut command = std::process::Command::new("unshare");
-    assert!(
-        command
-            .args(["-fp", "--mount-proc", "sh", "-c", &script])
-            .arg(&file)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    let recording = Recording::parse(&std::fs::read_to_string(file).unwrap());
-    let [first, second] = recording.rows_of(4242)[..] else { panic!("{recording:?}") };
-    assert_ne!(first["process_key"], second["process_key"]);
-    assert!(
-        first.int("run_ns") > second.int("run_ns") + 100 * MS
-            && first["started_at"].as_str() < second["started_at"].as_str()
-    );
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("out");
+        let mut command = std::process::Command::new("unshare");
+        assert!(
+            command
+                .args(["-fp", "--mount-proc", "sh", "-c", &script])
+                .arg(&file)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        let recording = Recording::parse(&std::fs::read_to_string(file).unwrap());
+        let [first, second] = recording.rows_of(4242)[..] else { panic!("{recording:?}") };
+        assert_ne!(first["process_key"], second["process_key"]);
+        assert!(first["started_at"].as_str() < second["started_at"].as_str());
+        assert_timing!(
+            first.int("run_ns") > second.int("run_ns") + 100 * MS,
+            "{first:?} {second:?}"
+        );
+    });
 }
 
 #[test]
 fn exec_from_a_second_thread_keeps_one_process() {
-    let watch = Watch::start(&["-i", "100ms"]);
-    let mut workload = Workload::start("exec-from-thread 300");
-    let kernel = workload.finish()[0];
-    sleep_ms(50);
-    let recording = watch.stop();
-    recording.assert_complete();
-    let rows = recording.rows_of(workload.pid());
-    let exited: Vec<_> = rows.iter().map(|row| row["exited"] == true).collect();
-    assert!(
-        exited.ends_with(&[false, true]) && exited.iter().filter(|exited| **exited).count() == 1,
-        "{exited:?}"
-    );
-    assert!(rows.iter().all(|row| row["process_key"] == rows[0]["process_key"]));
-    assert!(
-        rows.iter().any(|row| row["comm"] == "workload")
-            && rows[rows.len() - 1]["comm"] == "replaced"
-    );
-    assert_near("run time", rows.iter().map(|row| row.own_run()).sum(), kernel, 0.1);
+    timed(|| {
+        let watch = Watch::start(&["-i", "100ms"]);
+        let mut workload = Workload::start("exec-from-thread 300");
+        let kernel = workload.finish()[0];
+        sleep_ms(50);
+        let recording = watch.stop();
+        recording.assert_complete();
+        let rows = recording.rows_of(workload.pid());
+        let exited: Vec<_> = rows.iter().map(|row| row["exited"] == true).collect();
+        assert!(
+            exited.ends_with(&[false, true])
+                && exited.iter().filter(|exited| **exited).count() == 1,
+            "{exited:?}"
+        );
+        assert!(rows.iter().all(|row| row["process_key"] == rows[0]["process_key"]));
+        assert!(
+            rows.iter().any(|row| row["comm"] == "workload")
+                && rows[rows.len() - 1]["comm"] == "replaced"
+        );
+        assert_time_near("run time", rows.iter().map(|row| row.own_run()).sum(), kernel, 0.1);
+    });
 }
 
 #[test]

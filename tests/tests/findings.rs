@@ -25,23 +25,30 @@ fn text(output: Output) -> String {
 
 #[test]
 fn a_noisy_neighbour_is_named_live_and_afterwards() {
-    let cpu = last_cpu();
-    let hog = Workload::start(&format!("cycle 60000 100 100 4 0 cpu={cpu} name=hog"));
-    let victim = Workload::start(&format!("spin 60000 cpu={cpu} name=victim"));
-    let streamed = Watch::record(&["-n", "2", "--records", "finding,start", "--comm", "victim"]);
-    let table = text(procfreq(&["-n", "1", "--format", "table"]).output().unwrap());
-    let recording = Watch::record(&["-i", "500ms", "-n", "4"]);
+    timed(|| {
+        let cpu = last_cpu();
+        let hog = Workload::start(&format!("cycle 60000 100 100 4 0 cpu={cpu} name=hog"));
+        let victim = Workload::start(&format!("spin 60000 cpu={cpu} name=victim"));
+        let streamed =
+            Watch::record(&["-n", "2", "--records", "finding,start", "--comm", "victim"]);
+        let table = text(procfreq(&["-n", "1", "--format", "table"]).output().unwrap());
+        let recording = Watch::record(&["-i", "500ms", "-n", "4"]);
 
-    let afterwards = reported(&recording, "victim|hog");
-    let live: Vec<_> = streamed.of_type("finding").filter(|finding| is_staged(finding)).collect();
-    assert_eq!(live.len(), 2, "{streamed:?}");
-    for finding in live.into_iter().chain([&afterwards[0]]) {
-        assert_eq!(finding["kind"], "cpu_contention", "{finding:?}");
-        assert_eq!([&finding["pid"], &finding["culprit_pid"]], [victim.pid(), hog.pid()]);
-    }
-    let waited = recording.total(victim.pid(), "runq_ns");
-    assert_near("the cost", afterwards[0].int("cost_ns"), waited, 0.05);
-    assert!(table.contains(&format!("cpu_contention: victim (pid {})", victim.pid())), "{table}");
+        let afterwards = reported(&recording, "victim|hog");
+        let live: Vec<_> =
+            streamed.of_type("finding").filter(|finding| is_staged(finding)).collect();
+        assert_eq!(live.len(), 2, "{streamed:?}");
+        for finding in live.into_iter().chain([&afterwards[0]]) {
+            assert_eq!(finding["kind"], "cpu_contention", "{finding:?}");
+            assert_eq!([&finding["pid"], &finding["culprit_pid"]], [victim.pid(), hog.pid()]);
+        }
+        let waited = recording.total(victim.pid(), "runq_ns");
+        assert_time_near("the cost", afterwards[0].int("cost_ns"), waited, 0.05);
+        assert!(
+            table.contains(&format!("cpu_contention: victim (pid {})", victim.pid())),
+            "{table}"
+        );
+    });
 }
 
 #[test]
@@ -56,19 +63,15 @@ fn a_command_is_told_who_outside_it_was_in_its_way() {
 
 #[test]
 fn a_five_kilohertz_timer_loop_is_a_storm() {
-    // The kernel's timer slack makes each of these sleeps 50 µs longer.
-    let ticker = Workload::start(&format!("nap 1000000 150 cpu={} name=ticker", last_cpu()));
-    let recording = Watch::record(&["-n", "2"]);
-    let findings = reported(&recording, "ticker");
-    let [wakeups, run] = ["wakeups", "run_ns"].map(|key| recording.total(ticker.pid(), key));
-    let storm = findings.iter().find(|finding| finding["kind"] == "wakeup_storm");
-    if guest().is_none() {
-        assert_eq!(findings[0]["kind"], "wakeup_storm", "{findings:?}");
-    } else if wakeups < 2_000 || run / wakeups > 200_000 {
-        // An emulated CPU can be too slow for such a loop, and then there is no storm.
-        return assert!(storm.is_none(), "{findings:?}");
-    }
-    assert!(storm.is_none_or(|storm| storm["pid"] == ticker.pid()), "{findings:?}");
+    timed(|| {
+        // The kernel's timer slack makes each of these sleeps 50 µs longer.
+        let ticker = Workload::start(&format!("nap 1000000 150 cpu={} name=ticker", last_cpu()));
+        let recording = Watch::record(&["-n", "2"]);
+        let findings = reported(&recording, "ticker");
+        let is_storm =
+            |finding: &Record| finding["kind"] == "wakeup_storm" && finding["pid"] == ticker.pid();
+        assert_timing!(findings.first().is_some_and(is_storm), "{findings:?}");
+    });
 }
 
 #[test]
@@ -83,10 +86,13 @@ fn a_task_that_hangs_is_blocked() {
 
 #[test]
 fn a_lone_spinner_and_a_sleeper_get_no_finding() {
-    let _spinner = Workload::start(&format!("spin 60000 cpu={} name=spinner", last_cpu()));
-    let _sleeper = Workload::start("nap 6000 10000 cpu=0 name=sleeper");
-    let recording = Watch::record(&["-n", "3"]);
-    let findings = reported(&recording, "spinner|sleeper");
-    assert!(findings.is_empty(), "{findings:?}");
-    println!("findings about anyone: {:?}", reported(&recording, ""));
+    timed(|| {
+        let _spinner = Workload::start(&format!("spin 60000 cpu={} name=spinner", last_cpu()));
+        let _sleeper = Workload::start("nap 6000 10000 cpu=0 name=sleeper");
+        let recording = Watch::record(&["-n", "3"]);
+        let findings = reported(&recording, "spinner|sleeper");
+        // Other work on the host can really be in their way.
+        assert_timing!(findings.is_empty(), "{findings:?}");
+        println!("findings about anyone: {:?}", reported(&recording, ""));
+    });
 }

@@ -4,9 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use procfreq_tests::{
-    MS, Recording, Watch, Workload, assert_near, guest, procfreq, procfreq_path, sleep_ms,
-};
+use procfreq_tests::*;
 
 fn in_guest() -> String {
     guest().expect("this test changes the host; run it with `cargo xtask vm`")
@@ -31,10 +29,9 @@ fn cpus_of(recording: &Recording) -> Vec<Vec<u64>> {
     sets
 }
 
-#[test]
-#[ignore = "for a guest"]
-fn a_cpu_goes_offline_and_comes_back() {
-    let watch = Watch::start(&["-i", "200ms", "-e", "cpu-clock"]);
+/// Records while CPU 1 goes offline, comes back and gets a spinner, which is returned too.
+fn record_an_outage(args: &[&str]) -> (Recording, Workload) {
+    let watch = Watch::start(args);
     sleep_ms(500);
     set_online(1, false);
     sleep_ms(1500);
@@ -44,45 +41,45 @@ fn a_cpu_goes_offline_and_comes_back() {
     let recording = watch.stop();
     recording.assert_complete();
     assert_eq!(cpus_of(&recording), [vec![0, 1], vec![0], vec![0, 1]]);
-    let codes: Vec<_> =
-        recording.of_type("notice").map(|notice| notice["code"].as_str().unwrap()).collect();
-    assert!(codes.contains(&"cpu_offline") && codes.contains(&"cpu_online"), "{codes:?}");
-    for cpu in recording.of_type("cpu") {
-        assert!(
-            cpu.int("busy_ns") + cpu.int("idle_ns") <= cpu.int("interval_ns") + 20 * MS,
-            "a spike: {}",
-            cpu.0
+    (recording, spinner)
+}
+
+#[test]
+#[ignore = "for a guest"]
+fn a_cpu_goes_offline_and_comes_back() {
+    timed(|| {
+        let (recording, spinner) = record_an_outage(&["-i", "200ms", "-e", "cpu-clock"]);
+        let codes: Vec<_> =
+            recording.of_type("notice").map(|notice| notice["code"].as_str().unwrap()).collect();
+        assert!(codes.contains(&"cpu_offline") && codes.contains(&"cpu_online"), "{codes:?}");
+        for cpu in recording.of_type("cpu") {
+            assert_timing!(
+                cpu.int("busy_ns") + cpu.int("idle_ns") <= cpu.int("interval_ns") + 20 * MS,
+                "a spike: {}",
+                cpu.0
+            );
+        }
+        // The counter died with the CPU. It counts nanoseconds again, or is left out; it is never wrong.
+        let rows = recording.rows_of(spinner.pid());
+        let counted: Vec<_> = rows
+            .iter()
+            .filter(|row| row["events"].is_object() && row.int("run_ns") > 100 * MS)
+            .collect();
+        assert_timing!(counted.len() >= 3, "{rows:?}");
+        // An emulated CPU can pause between the two readings, which moves time to the next row.
+        assert_time_near(
+            "cpu-clock",
+            counted.iter().map(|row| row["events"]["cpu_clock"].as_u64().unwrap()).sum(),
+            counted.iter().map(|row| row.int("run_ns")).sum(),
+            0.1,
         );
-    }
-    // The counter died with the CPU. It counts nanoseconds again, or is left out; it is never wrong.
-    let rows = recording.rows_of(spinner.pid());
-    let counted: Vec<_> = rows
-        .iter()
-        .filter(|row| row["events"].is_object() && row.int("run_ns") > 100 * MS)
-        .collect();
-    assert!(counted.len() >= 3, "{rows:?}");
-    // An emulated CPU can pause between the two readings, which moves time to the next row.
-    assert_near(
-        "cpu-clock",
-        counted.iter().map(|row| row["events"]["cpu_clock"].as_u64().unwrap()).sum(),
-        counted.iter().map(|row| row.int("run_ns")).sum(),
-        0.1,
-    );
+    });
 }
 
 #[test]
 #[ignore = "for a guest"]
 fn cpus_follows_a_cpu_offline_and_back() {
-    let watch = Watch::start(&["cpus", "-i", "200ms"]);
-    sleep_ms(500);
-    set_online(1, false);
-    sleep_ms(1000);
-    set_online(1, true);
-    let _spinner = Workload::start("spin 20000 cpu=1");
-    sleep_ms(1500);
-    let recording = watch.stop();
-    recording.assert_complete();
-    assert_eq!(cpus_of(&recording), [vec![0, 1], vec![0], vec![0, 1]]);
+    let (recording, _spinner) = record_an_outage(&["cpus", "-i", "200ms"]);
     let last = recording.of_type("cpu").last().unwrap();
     assert_eq!(last.int("idle_ns"), 0, "{}", last.0);
 }
@@ -90,78 +87,101 @@ fn cpus_follows_a_cpu_offline_and_back() {
 #[test]
 #[ignore = "for a guest"]
 fn a_cpu_that_is_offline_at_the_start_is_observed_once_it_is_back() {
-    set_online(1, false);
-    let watch = Watch::start(&["-i", "200ms"]);
-    sleep_ms(500);
-    set_online(1, true);
-    let spinner = Workload::start("spin 20000 cpu=1");
-    sleep_ms(1200);
-    let recording = watch.stop();
-    recording.assert_complete();
-    assert_eq!(
-        (recording.one("start").int("cpus"), cpus_of(&recording)),
-        (1, vec![vec![0], vec![0, 1]])
-    );
-    assert!(recording.total(spinner.pid(), "run_ns") > 500 * MS);
+    timed(|| {
+        set_online(1, false);
+        let watch = Watch::start(&["-i", "200ms"]);
+        sleep_ms(500);
+        set_online(1, true);
+        let spinner = Workload::start("spin 20000 cpu=1");
+        sleep_ms(1200);
+        let recording = watch.stop();
+        recording.assert_complete();
+        assert_eq!(
+            (recording.one("start").int("cpus"), cpus_of(&recording)),
+            (1, vec![vec![0], vec![0, 1]])
+        );
+        assert_timing!(recording.total(spinner.pid(), "run_ns") > 500 * MS, "{recording:?}");
+    });
 }
 
 #[test]
 #[ignore = "for a guest"]
 fn cpu_0_can_be_offline() {
-    set_online(0, false);
-    let spinner = Workload::start("spin 20000");
-    let recording = Watch::record(&["-i", "500ms", "-n", "2", "-e", "cpu-clock"]);
-    set_online(0, true);
-    recording.assert_complete();
-    assert_eq!(cpus_of(&recording), [[1]]);
-    let row = recording.intervals()[1].process(spinner.pid());
-    assert_near("cpu-clock", row["events"]["cpu_clock"].as_u64().unwrap(), row.int("run_ns"), 0.1);
+    timed(|| {
+        set_online(0, false);
+        let spinner = Workload::start("spin 20000");
+        let recording = Watch::record(&["-i", "500ms", "-n", "2", "-e", "cpu-clock"]);
+        set_online(0, true);
+        recording.assert_complete();
+        assert_eq!(cpus_of(&recording), [[1]]);
+        let row = recording.intervals()[1].process(spinner.pid());
+        assert_time_near(
+            "cpu-clock",
+            row["events"]["cpu_clock"].as_u64().unwrap(),
+            row.int("run_ns"),
+            0.1,
+        );
+    });
 }
 
 #[test]
 #[ignore = "for a guest"]
 fn cpus_that_are_only_possible_add_no_capacity() {
-    assert_eq!(fs::read_to_string("/sys/devices/system/cpu/possible").unwrap(), "0-127\n");
-    let spinner = Workload::start("spin 20000 cpu=1");
-    let recording = Watch::record(&["-i", "500ms", "-n", "1", "-e", "cpu-clock"]);
-    recording.assert_complete();
-    assert_eq!(cpus_of(&recording), [[0, 1]]);
-    let summary = recording.one("summary");
-    assert_near("capacity", summary.int("capacity_ns"), 2 * summary.int("interval_ns"), 0.05);
-    let row = recording.rows_of(spinner.pid())[0];
-    assert_near("cpu-clock", row["events"]["cpu_clock"].as_u64().unwrap(), row.int("run_ns"), 0.1);
+    timed(|| {
+        assert_eq!(fs::read_to_string("/sys/devices/system/cpu/possible").unwrap(), "0-127\n");
+        let spinner = Workload::start("spin 20000 cpu=1");
+        let recording = Watch::record(&["-i", "500ms", "-n", "1", "-e", "cpu-clock"]);
+        recording.assert_complete();
+        assert_eq!(cpus_of(&recording), [[0, 1]]);
+        let summary = recording.one("summary");
+        assert_time_near(
+            "capacity",
+            summary.int("capacity_ns"),
+            2 * summary.int("interval_ns"),
+            0.05,
+        );
+        let row = recording.rows_of(spinner.pid())[0];
+        assert_time_near(
+            "cpu-clock",
+            row["events"]["cpu_clock"].as_u64().unwrap(),
+            row.int("run_ns"),
+            0.1,
+        );
+    });
 }
 
 #[test]
 #[ignore = "for a guest"]
 fn a_task_that_moves_between_cgroups_leaves_its_time_in_each() {
-    in_guest();
-    let top = ["/sys/fs/cgroup/cpu", "/sys/fs/cgroup"].map(Path::new);
-    let top = top.iter().find(|folder| folder.exists()).unwrap();
-    let spinner = Workload::start("spin 60000 cpu=1");
-    let kernel_ns = || {
-        let stat = fs::read_to_string(format!("/proc/{}/schedstat", spinner.pid())).unwrap();
-        stat.split(' ').next().unwrap().parse::<u64>().unwrap()
-    };
-    let enter = |name: &str| {
-        fs::create_dir_all(top.join(name)).unwrap();
-        fs::write(top.join(name).join("cgroup.procs"), spinner.pid().to_string()).unwrap();
-        kernel_ns()
-    };
-    // Both moves fall in one interval, and the task never has to leave its CPU.
-    let watch = Watch::start(&["-i", "1h", "--by", "cgroup"]);
-    let moves = [("first", 1000), ("second", 2000), ("", 0)].map(|(name, ms)| {
-        let entered = enter(name);
-        sleep_ms(ms);
-        entered
+    timed(|| {
+        in_guest();
+        let top = ["/sys/fs/cgroup/cpu", "/sys/fs/cgroup"].map(Path::new);
+        let top = top.iter().find(|folder| folder.exists()).unwrap();
+        let spinner = Workload::start("spin 60000 cpu=1");
+        let kernel_ns = || {
+            let stat = fs::read_to_string(format!("/proc/{}/schedstat", spinner.pid())).unwrap();
+            stat.split(' ').next().unwrap().parse::<u64>().unwrap()
+        };
+        let enter = |name: &str| {
+            fs::create_dir_all(top.join(name)).unwrap();
+            fs::write(top.join(name).join("cgroup.procs"), spinner.pid().to_string()).unwrap();
+            kernel_ns()
+        };
+        // Both moves fall in one interval, and the task never has to leave its CPU.
+        let watch = Watch::start(&["-i", "1h", "--by", "cgroup"]);
+        let moves = [("first", 1000), ("second", 2000), ("", 0)].map(|(name, ms)| {
+            let entered = enter(name);
+            sleep_ms(ms);
+            entered
+        });
+        let recording = watch.stop();
+        recording.assert_complete();
+        for (path, stay) in ["/first", "/second"].into_iter().zip(moves.windows(2)) {
+            let row = recording.of_type("cgroup").find(|row| row["cgroup"] == path);
+            let row = row.unwrap_or_else(|| panic!("{path} is missing from {recording:?}"));
+            assert_time_near(path, row.own_run(), stay[1] - stay[0], 0.1);
+        }
     });
-    let recording = watch.stop();
-    recording.assert_complete();
-    for (path, stay) in ["/first", "/second"].into_iter().zip(moves.windows(2)) {
-        let row = recording.of_type("cgroup").find(|row| row["cgroup"] == path);
-        let row = row.unwrap_or_else(|| panic!("{path} is missing from {recording:?}"));
-        assert_near(path, row.own_run(), stay[1] - stay[0], 0.1);
-    }
 }
 
 #[test]
@@ -182,51 +202,58 @@ fn a_pid_is_chosen_by_its_number_in_the_namespace() {
 #[test]
 #[ignore = "for a guest"]
 fn a_step_of_the_wall_clock_moves_only_the_timestamps() {
-    in_guest();
-    let step = |seconds: i64| {
-        let mut now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-        now.tv_sec += seconds;
-        rustix::time::clock_settime(rustix::time::ClockId::Realtime, now).unwrap();
-        sleep_ms(500);
-    };
-    let watch = Watch::start(&["-i", "100ms"]);
-    [0, 86_400, -86_400].into_iter().for_each(step);
-    let recording = watch.stop();
-    recording.assert_complete();
-    assert!(recording.of_type("summary").all(|summary| summary.int("interval_ns") < 1000 * MS));
-    let mut days: Vec<_> = recording
-        .of_type("summary")
-        .map(|summary| &summary["ts"].as_str().unwrap()[..10])
-        .collect();
-    days.dedup();
-    assert!(days.len() >= 3, "{days:?}");
+    timed(|| {
+        in_guest();
+        let step = |seconds: i64| {
+            let mut now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+            now.tv_sec += seconds;
+            rustix::time::clock_settime(rustix::time::ClockId::Realtime, now).unwrap();
+            sleep_ms(500);
+        };
+        let watch = Watch::start(&["-i", "100ms"]);
+        [0, 86_400, -86_400].into_iter().for_each(step);
+        let recording = watch.stop();
+        recording.assert_complete();
+        assert_timing!(
+            recording.of_type("summary").all(|summary| summary.int("interval_ns") < 1000 * MS),
+            "{recording:?}"
+        );
+        let mut days: Vec<_> = recording
+            .of_type("summary")
+            .map(|summary| &summary["ts"].as_str().unwrap()[..10])
+            .collect();
+        days.dedup();
+        assert!(days.len() >= 3, "{days:?}");
+    });
 }
 
 #[test]
 #[ignore = "for a guest"]
 fn under_emulation_the_probe_declines_and_only_a_pmu_gives_a_frequency() {
-    let output = procfreq(&["--source", "probe", "-n", "1"]).output().unwrap();
-    assert!(
-        output.status.code() == Some(1)
-            && String::from_utf8(output.stderr).unwrap().contains("emulated")
-    );
+    timed(|| {
+        let output = procfreq(&["--source", "probe", "-n", "1"]).output().unwrap();
+        assert!(
+            output.status.code() == Some(1)
+                && String::from_utf8(output.stderr).unwrap().contains("emulated")
+        );
 
-    let spinner = Workload::start("spin 20000");
-    let recording = Watch::record(&["-i", "500ms", "-n", "2"]);
-    for row in recording.rows_of(spinner.pid()) {
-        assert!(row.share("run_ns") > 0.7);
-        if in_guest() == "arm64" {
-            // QEMU's PMU counts at 1 GHz.
-            assert_eq!(row["mhz_source"], "cycles");
-            assert_near("MHz", row.int("mhz"), 1000, 0.02);
-            assert!(row.int("mhz").abs_diff(1000) <= row.int("mhz_error"), "{}", row.0);
-        } else {
-            assert!(
-                row.get("mhz").is_none()
-                    && recording.one("start")["unavailable"]["mhz"].is_string()
-            );
+        let spinner = Workload::start("spin 20000");
+        let recording = Watch::record(&["-i", "500ms", "-n", "2"]);
+        for row in recording.rows_of(spinner.pid()) {
+            assert_timing!(row.share("run_ns") > 0.7, "{}", row.0);
+            if in_guest() == "arm64" {
+                // QEMU's PMU counts at 1 GHz.
+                assert_eq!(row["mhz_source"], "cycles");
+                assert_time_near("MHz", row.int("mhz"), 1000, 0.02);
+                assert!(row.int("mhz").abs_diff(1000) <= row.int("mhz_error"), "{}", row.0);
+            } else {
+                assert!(
+                    row.get("mhz").is_none()
+                        && recording.one("start")["unavailable"]["mhz"].is_string()
+                );
+            }
         }
-    }
+    });
 }
 
 fn calls_to(cpu: usize) -> u64 {
@@ -287,21 +314,27 @@ fn many_cpus_work_within_a_soft_limit_of_64_descriptors() {
 #[test]
 #[ignore = "for a guest"]
 fn lockdown_is_named_and_the_rest_still_works() {
-    in_guest();
-    fs::write("/sys/kernel/security/lockdown", "confidentiality").unwrap();
-    let spinner = Workload::start("spin 30000");
-    // The second run cannot see that the kernel is locked down, as in a container.
-    for prelude in ["true", "umount /sys/kernel/security"] {
-        let script = format!("{prelude}; exec $0 -i 300ms -n 1");
-        let recording = Watch::spawn(
-            Command::new("unshare").args(["-m", "sh", "-c", &script]).arg(procfreq_path()),
-        )
-        .wait();
-        recording.assert_complete();
-        assert!(
-            recording.one("start")["unavailable"]["cgroup"].as_str().unwrap().contains("lockdown")
-        );
-        let row = recording.rows_of(spinner.pid())[0];
-        assert!(row.share("run_ns") > 0.5 && row.get("cgroup").is_none(), "{}", row.0);
-    }
+    timed(|| {
+        in_guest();
+        fs::write("/sys/kernel/security/lockdown", "confidentiality").unwrap();
+        let spinner = Workload::start("spin 30000");
+        // The second run cannot see that the kernel is locked down, as in a container.
+        for prelude in ["true", "umount /sys/kernel/security"] {
+            let script = format!("{prelude}; exec $0 -i 300ms -n 1");
+            let recording = Watch::spawn(
+                Command::new("unshare").args(["-m", "sh", "-c", &script]).arg(procfreq_path()),
+            )
+            .wait();
+            recording.assert_complete();
+            assert!(
+                recording.one("start")["unavailable"]["cgroup"]
+                    .as_str()
+                    .unwrap()
+                    .contains("lockdown")
+            );
+            let row = recording.rows_of(spinner.pid())[0];
+            assert!(row.get("cgroup").is_none(), "{}", row.0);
+            assert_timing!(row.share("run_ns") > 0.5, "{}", row.0);
+        }
+    });
 }

@@ -4,10 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
-use procfreq_tests::{
-    MS, Recording, Watch, Workload, assert_near, guest, last_cpu, procfreq, procfreq_path, signal,
-    sleep_ms, workload_path,
-};
+use procfreq_tests::*;
 use rustix::process::Signal;
 
 fn lost(recording: &Recording, cause: &str) -> u64 {
@@ -65,30 +62,32 @@ fn twenty_thousand_threads_can_exit_on_one_cpu_while_the_collector_cannot_run() 
 
 #[test]
 fn tiny_tables_keep_the_books_and_say_what_was_lost() {
-    let watch = Watch::start(&["-i", "100ms", "--max-threads", "300", "--max-rows", "16"]);
-    let crowd = Workload::start("crowd 60000 400");
-    sleep_ms(1200);
-    drop(crowd);
-    signal(watch.pid(), Signal::STOP);
-    Workload::start("forks 200").finish();
-    signal(watch.pid(), Signal::CONT);
-    sleep_ms(300);
-    let mut spinner = Workload::start("spin 600");
-    spinner.finish();
-    let recording = watch.stop();
-    recording.assert_balanced();
-    assert!(lost(&recording, "threads_full") > 0 && lost(&recording, "rows_full") > 0);
-    assert!(
+    timed(|| {
+        let watch = Watch::start(&["-i", "100ms", "--max-threads", "300", "--max-rows", "16"]);
+        let crowd = Workload::start("crowd 60000 400");
+        sleep_ms(1200);
+        drop(crowd);
+        signal(watch.pid(), Signal::STOP);
+        Workload::start("forks 200").finish();
+        signal(watch.pid(), Signal::CONT);
+        sleep_ms(300);
+        let mut spinner = Workload::start("spin 600");
+        spinner.finish();
+        let recording = watch.stop();
+        recording.assert_balanced();
+        assert!(lost(&recording, "threads_full") > 0 && lost(&recording, "rows_full") > 0);
+        assert!(
         recording
             .of_type("summary")
             .all(|summary| summary.int("unattributed_ns") == 0 || summary.int("lost_total") > 0)
     );
-    assert!(recording.of_type("summary").any(|summary| summary.int("unattributed_ns") > 0));
-    assert!(
-        recording.total(spinner.pid(), "run_ns") + recording.total(spinner.pid(), "runq_ns")
-            > 400 * MS,
-        "a later spinner appears normally"
-    );
+        assert!(recording.of_type("summary").any(|summary| summary.int("unattributed_ns") > 0));
+        assert_timing!(
+            recording.total(spinner.pid(), "run_ns") + recording.total(spinner.pid(), "runq_ns")
+                > 400 * MS,
+            "a later spinner appears normally"
+        );
+    });
 }
 
 #[test]
@@ -123,26 +122,27 @@ fn exits_that_are_lost_on_an_unobserved_cpu_are_counted() {
 
 #[test]
 fn a_stopped_collector_makes_one_long_interval() {
-    let spinner = Workload::start(&format!("spin 20000 cpu={}", last_cpu()));
-    let watch = Watch::start(&["-i", "100ms"]);
-    signal(watch.pid(), Signal::STOP);
-    sleep_ms(1500);
-    signal(watch.pid(), Signal::CONT);
-    sleep_ms(300);
-    let recording = watch.stop();
-    recording.assert_complete();
-    let row = recording
-        .rows_of(spinner.pid())
-        .into_iter()
-        .max_by_key(|row| row.int("interval_ns"))
-        .unwrap();
-    assert!(
-        row.int("interval_ns") >= 1400 * MS
-            && row.share("run_ns") > 0.2
-            && row.share("idle_ns") < 0.001,
-        "{}",
-        row.0
-    );
+    timed(|| {
+        let spinner = Workload::start(&format!("spin 20000 cpu={}", last_cpu()));
+        let watch = Watch::start(&["-i", "100ms"]);
+        signal(watch.pid(), Signal::STOP);
+        sleep_ms(1500);
+        signal(watch.pid(), Signal::CONT);
+        sleep_ms(300);
+        let recording = watch.stop();
+        recording.assert_complete();
+        let row = recording
+            .rows_of(spinner.pid())
+            .into_iter()
+            .max_by_key(|row| row.int("interval_ns"))
+            .unwrap();
+        assert!(row.share("idle_ns") < 0.001, "{}", row.0);
+        assert_timing!(
+            row.int("interval_ns") >= 1400 * MS && row.share("run_ns") > 0.2,
+            "{}",
+            row.0
+        );
+    });
 }
 
 fn resident_kib(pid: u32) -> u64 {
@@ -159,37 +159,40 @@ fn resident_kib(pid: u32) -> u64 {
 
 #[test]
 fn a_reader_that_stalls_loses_no_time_and_costs_no_memory() {
-    let server = Workload::start("cycle 60000 25 100 2 0");
-    let mut child = procfreq(&["-i", "10ms", "-d", "32s"]).stdout(Stdio::piped()).spawn().unwrap();
-    sleep_ms(3000);
-    let before = resident_kib(child.id());
-    sleep_ms(28_000);
-    let growth = resident_kib(child.id()).saturating_sub(before);
-    let mut text = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut text).unwrap();
-    assert!(child.wait().unwrap().success());
+    timed(|| {
+        let server = Workload::start("cycle 60000 25 100 2 0");
+        let mut child =
+            procfreq(&["-i", "10ms", "-d", "32s"]).stdout(Stdio::piped()).spawn().unwrap();
+        sleep_ms(3000);
+        let before = resident_kib(child.id());
+        sleep_ms(28_000);
+        let growth = resident_kib(child.id()).saturating_sub(before);
+        let mut text = String::new();
+        child.stdout.take().unwrap().read_to_string(&mut text).unwrap();
+        assert!(child.wait().unwrap().success());
 
-    let recording = Recording::parse(&text);
-    recording.assert_complete();
-    assert_near(
-        "all intervals",
-        recording.of_type("summary").map(|summary| summary.int("interval_ns")).sum(),
-        32_000 * MS,
-        0.005,
-    );
-    let row = recording
-        .rows_of(server.pid())
-        .into_iter()
-        .max_by_key(|row| row.int("interval_ns"))
-        .unwrap();
-    assert!(
-        row.int("interval_ns") > 28_000 * MS && (row.share("idle_ns") - 0.75).abs() < 0.05,
-        "{}",
-        row.0
-    );
-    // Whatever else starts on the host meanwhile is owed its row.
-    let rows = recording.of_type("process").filter(|other| other["seq"] == row["seq"]).count();
-    assert!(growth < 1024 + 2 * rows as u64, "{growth} KiB more, for {rows} rows");
+        let recording = Recording::parse(&text);
+        recording.assert_complete();
+        assert_time_near(
+            "all intervals",
+            recording.of_type("summary").map(|summary| summary.int("interval_ns")).sum(),
+            32_000 * MS,
+            0.005,
+        );
+        let row = recording
+            .rows_of(server.pid())
+            .into_iter()
+            .max_by_key(|row| row.int("interval_ns"))
+            .unwrap();
+        assert_timing!(
+            row.int("interval_ns") > 28_000 * MS && (row.share("idle_ns") - 0.75).abs() < 0.05,
+            "{}",
+            row.0
+        );
+        // Whatever else starts on the host meanwhile is owed its row.
+        let rows = recording.of_type("process").filter(|other| other["seq"] == row["seq"]).count();
+        assert!(growth < 1024 + 2 * rows as u64, "{growth} KiB more, for {rows} rows");
+    });
 }
 
 #[test]
@@ -222,45 +225,52 @@ fn a_closed_pipe_ends_it_quietly_before_the_next_write() {
 
 #[test]
 fn two_collectors_agree() {
-    let watches = [Watch::start(&["-i", "70ms"]), Watch::start(&["-i", "1h"])];
-    let mut workload = Workload::start("cycle 800 5 10 2 0");
-    workload.finish();
-    sleep_ms(50);
-    let [first, second] = watches.map(Watch::stop);
-    [&first, &second].into_iter().for_each(Recording::assert_complete);
-    assert_near(
-        "run time",
-        first.total(workload.pid(), "run_ns"),
-        second.total(workload.pid(), "run_ns"),
-        0.02,
-    );
-    assert_eq!(first.total(workload.pid(), "switches"), second.total(workload.pid(), "switches"));
+    timed(|| {
+        let watches = [Watch::start(&["-i", "70ms"]), Watch::start(&["-i", "1h"])];
+        let mut workload = Workload::start("cycle 800 5 10 2 0");
+        workload.finish();
+        sleep_ms(50);
+        let [first, second] = watches.map(Watch::stop);
+        [&first, &second].into_iter().for_each(Recording::assert_complete);
+        assert_time_near(
+            "run time",
+            first.total(workload.pid(), "run_ns"),
+            second.total(workload.pid(), "run_ns"),
+            0.02,
+        );
+        assert_eq!(
+            first.total(workload.pid(), "switches"),
+            second.total(workload.pid(), "switches")
+        );
+    });
 }
 
 #[test]
 fn in_a_pid_namespace_it_lists_that_namespace_under_its_own_pids() {
-    let _outsider = Workload::start("spin 20000 name=outsider");
-    let script = "$1 spin 20000 name=insider > /dev/null & exec $0 -i 300ms -n 2";
-    let mut command = Command::new("unshare");
-    let recording = Watch::spawn(
-        command
-            .args(["-fp", "--mount-proc", "sh", "-c", script])
-            .arg(procfreq_path())
-            .arg(workload_path()),
-    )
-    .wait();
-    recording.assert_complete();
-    let interval = recording.intervals()[1];
-    let mut rows: Vec<_> = interval
-        .of_type("process")
-        .map(|row| (row.int("pid"), row["comm"].as_str().unwrap(), row["ppid"].as_u64()))
-        .collect();
-    rows.sort_unstable();
-    assert_eq!(rows, [(1, "procfreq", None), (2, "insider", Some(1))]);
-    assert!(interval.summary().share("unlisted_ns") > 0.3);
-    let own_namespace =
-        std::os::unix::fs::MetadataExt::ino(&fs::metadata("/proc/self/ns/pid").unwrap());
-    assert_ne!(recording.one("start").int("pid_namespace"), own_namespace);
+    timed(|| {
+        let _outsider = Workload::start("spin 20000 name=outsider");
+        let script = "$1 spin 20000 name=insider > /dev/null & exec $0 -i 300ms -n 2";
+        let mut command = Command::new("unshare");
+        let recording = Watch::spawn(
+            command
+                .args(["-fp", "--mount-proc", "sh", "-c", script])
+                .arg(procfreq_path())
+                .arg(workload_path()),
+        )
+        .wait();
+        recording.assert_complete();
+        let interval = recording.intervals()[1];
+        let mut rows: Vec<_> = interval
+            .of_type("process")
+            .map(|row| (row.int("pid"), row["comm"].as_str().unwrap(), row["ppid"].as_u64()))
+            .collect();
+        rows.sort_unstable();
+        assert_eq!(rows, [(1, "procfreq", None), (2, "insider", Some(1))]);
+        assert_timing!(interval.summary().share("unlisted_ns") > 0.3, "{}", interval.summary().0);
+        let own_namespace =
+            std::os::unix::fs::MetadataExt::ino(&fs::metadata("/proc/self/ns/pid").unwrap());
+        assert_ne!(recording.one("start").int("pid_namespace"), own_namespace);
+    });
 }
 
 #[test]

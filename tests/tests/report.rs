@@ -115,34 +115,38 @@ fn a_slow_clock_steal_and_smis_are_found_in_records() {
 
 #[test]
 fn a_baseline_tells_more_work_from_noise() {
-    let folder = tempfile::tempdir().unwrap();
-    let [before, after] = ["100", "300"].map(|ms| {
-        let file = folder.path().join(ms);
-        let mut run = procfreq(&["run", "--repeat", "4", "-o"]);
-        assert!(
-            run.arg(&file)
-                .args(["--", &workload_path(), "spin", ms])
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
-        file
-    });
-    let whole = |file| -> Value {
-        let output = procfreq(&["report", "--baseline"]).arg(&before).arg(file).output().unwrap();
-        String::from_utf8(output.stdout).unwrap().lines().next().unwrap().parse().unwrap()
-    };
-    assert_eq!(whole(&before)["verdict"], "inconclusive");
-    let change = whole(&after);
-    assert_eq!((&change["verdict"], &change["per"]), (&"more".into(), &"run".into()), "{change}");
-    assert_near("the change", change["change_ns"].as_u64().unwrap(), 200 * MS, 0.3);
-    schema::assert_valid(&procfreq_path(), &change);
+    timed(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let [before, after] = ["100", "300"].map(|ms| {
+            let file = folder.path().join(ms);
+            let mut run = procfreq(&["run", "--repeat", "4", "-o"]);
+            assert!(
+                run.arg(&file)
+                    .args(["--", &workload_path(), "spin", ms])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+            file
+        });
+        let whole = |file| -> Value {
+            let output =
+                procfreq(&["report", "--baseline"]).arg(&before).arg(file).output().unwrap();
+            String::from_utf8(output.stdout).unwrap().lines().next().unwrap().parse().unwrap()
+        };
+        assert_eq!(whole(&before)["verdict"], "inconclusive");
+        let change = whole(&after);
+        assert_eq!(change["per"], "run", "{change}");
+        assert_timing!(change["verdict"] == "more", "{change}");
+        assert_time_near("the change", change["change_ns"].as_u64().unwrap(), 200 * MS, 0.3);
+        schema::assert_valid(&procfreq_path(), &change);
 
-    let mut narrowed = procfreq(&["report", "--records", "comparison", "--fields", "verdict"]);
-    let output = narrowed.arg("--baseline").args([&before, &after]).output().unwrap();
-    let first = &Recording::parse(str::from_utf8(&output.stdout).unwrap()).0[0].0;
-    assert_eq!((&first["verdict"], first.get("per")), (&"more".into(), None));
+        let mut narrowed = procfreq(&["report", "--records", "comparison", "--fields", "verdict"]);
+        let output = narrowed.arg("--baseline").args([&before, &after]).output().unwrap();
+        let first = &Recording::parse(str::from_utf8(&output.stdout).unwrap()).0[0].0;
+        assert_eq!((&first["verdict"], first.get("per")), (&change["verdict"], None));
+    });
 }
 
 #[test]

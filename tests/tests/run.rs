@@ -4,37 +4,41 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
-use procfreq_tests::{MS, Recording, Workload, assert_near, procfreq, run, signal, workload_path};
+use procfreq_tests::*;
 use rustix::process::Signal;
 
 #[test]
 fn the_whole_tree_is_counted_and_nothing_else() {
-    let _neighbour = Workload::start("spin 20000 name=neighbour");
-    let script =
-        format!("{0} spin 400 name=first; ({0} spin 200 name=second); sleep 0.3", workload_path());
-    let (recording, _) = run(&[], &["sh", "-c", &script]);
-    let names: Vec<_> =
-        recording.of_type("process_total").map(|row| row["comm"].as_str().unwrap()).collect();
-    assert_eq!(names[..2], ["first", "second"]);
-    assert!(
-        recording
-            .of_type("process_total")
-            .all(|row| row["exited"] == true && row["comm"] != "neighbour")
-    );
+    timed(|| {
+        let _neighbour = Workload::start("spin 20000 name=neighbour");
+        let script = format!(
+            "{0} spin 400 name=first; ({0} spin 200 name=second); sleep 0.3",
+            workload_path()
+        );
+        let (recording, _) = run(&[], &["sh", "-c", &script]);
+        let names: Vec<_> =
+            recording.of_type("process_total").map(|row| row["comm"].as_str().unwrap()).collect();
+        assert_eq!(names[..2], ["first", "second"]);
+        assert!(
+            recording
+                .of_type("process_total")
+                .all(|row| row["exited"] == true && row["comm"] != "neighbour")
+        );
 
-    let command = recording.one("command");
-    assert_eq!((command.int("exit_code"), command.int("processes")), (0, names.len() as u64));
-    assert_eq!(
-        command.int("run_ns"),
-        recording.of_type("process_total").map(|row| row.int("run_ns")).sum::<u64>()
-    );
-    assert_near(
-        "run time",
-        command.own_run(),
-        command.int("user_ns") + command.int("sys_ns"),
-        0.03,
-    );
-    assert_near("idle time", command.int("idle_ns"), 300 * MS, 0.1);
+        let command = recording.one("command");
+        assert_eq!((command.int("exit_code"), command.int("processes")), (0, names.len() as u64));
+        assert_eq!(
+            command.int("run_ns"),
+            recording.of_type("process_total").map(|row| row.int("run_ns")).sum::<u64>()
+        );
+        assert_time_near(
+            "run time",
+            command.own_run(),
+            command.int("user_ns") + command.int("sys_ns"),
+            0.03,
+        );
+        assert_time_near("idle time", command.int("idle_ns"), 300 * MS, 0.1);
+    });
 }
 
 #[test]

@@ -1,40 +1,48 @@
 //! Zones under `procfreq run`. The workload is a release build, so it is stripped.
 
-use procfreq_tests::{MS, assert_near, guest, last_cpu, procfreq, run, workload_path};
+use procfreq_tests::*;
 
 #[test]
 fn running_sleeping_and_waiting_land_in_the_right_zones() {
-    let cpu = format!("cpu={}", last_cpu());
-    let (recording, _) =
-        run(&["--zones", "-e", "page-faults"], &[&workload_path(), "zones", "4", "200", &cpu]);
-    let paths: Vec<_> =
-        recording.of_type("zone").map(|zone| zone["path"].as_str().unwrap()).collect();
-    assert_eq!(paths, ["round", "round/compute", "round/sleep", "round/share", "fault"]);
-    let zone = |name: &str| recording.of_type("zone").find(|zone| zone["name"] == name).unwrap();
-    assert_eq!(recording.of_type("notice").count(), 0);
+    timed(|| {
+        let cpu = format!("cpu={}", last_cpu());
+        let (recording, _) =
+            run(&["--zones", "-e", "page-faults"], &[&workload_path(), "zones", "4", "200", &cpu]);
+        let paths: Vec<_> =
+            recording.of_type("zone").map(|zone| zone["path"].as_str().unwrap()).collect();
+        assert_eq!(paths, ["round", "round/compute", "round/sleep", "round/share", "fault"]);
+        let zone =
+            |name: &str| recording.of_type("zone").find(|zone| zone["name"] == name).unwrap();
+        assert_eq!(recording.of_type("notice").count(), 0);
 
-    let tolerance = if guest().is_some() { 120 * MS } else { 40 * MS };
-    for (name, expected) in
-        [("compute", [800, 0, 0]), ("sleep", [0, 0, 800]), ("share", [400, 400, 0])]
-    {
-        assert_eq!(zone(name).int("calls"), 4);
-        for (key, expected) in ["run_ns", "runq_ns", "idle_ns"].into_iter().zip(expected) {
-            assert!(
-                zone(name).int(key).abs_diff(expected * MS) <= tolerance,
-                "{key}: {}",
-                zone(name).0
-            );
+        let tolerance = if guest().is_some() { 120 * MS } else { 40 * MS };
+        for (name, expected) in
+            [("compute", [800, 0, 0]), ("sleep", [0, 0, 800]), ("share", [400, 400, 0])]
+        {
+            assert_eq!(zone(name).int("calls"), 4);
+            for (key, expected) in ["run_ns", "runq_ns", "idle_ns"].into_iter().zip(expected) {
+                assert_timing!(
+                    zone(name).int(key).abs_diff(expected * MS) <= tolerance,
+                    "{key}: {}",
+                    zone(name).0
+                );
+            }
         }
-    }
-    assert_eq!(
-        zone("round").int("idle_ns"),
-        ["compute", "sleep", "share"].map(|name| zone(name).int("idle_ns")).iter().sum::<u64>()
-    );
-    assert_near("faults", zone("fault")["events"]["page_faults"].as_u64().unwrap(), 100_000, 0.1);
-    match recording.one("command")["mhz"].as_u64() {
-        Some(mhz) => assert_near("MHz", zone("compute").int("mhz"), mhz, 0.05),
-        None => assert!(zone("compute").get("mhz").is_none()),
-    }
+        assert_eq!(
+            zone("round").int("idle_ns"),
+            ["compute", "sleep", "share"].map(|name| zone(name).int("idle_ns")).iter().sum::<u64>()
+        );
+        assert_near(
+            "faults",
+            zone("fault")["events"]["page_faults"].as_u64().unwrap(),
+            100_000,
+            0.1,
+        );
+        match recording.one("command")["mhz"].as_u64() {
+            Some(mhz) => assert_time_near("MHz", zone("compute").int("mhz"), mhz, 0.05),
+            None => assert!(zone("compute").get("mhz").is_none()),
+        }
+    });
 }
 
 #[test]
