@@ -4,6 +4,7 @@
 
 mod recording;
 pub mod schema;
+pub mod seccomp;
 mod timing;
 mod watch;
 mod workload;

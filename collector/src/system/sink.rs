@@ -98,9 +98,7 @@ fn append_to(path: &Path) -> Result<File> {
     let metadata = file.metadata()?;
     if metadata.is_file() && metadata.len() > 0 {
         let mut last = [b'\n'];
-        if let Ok(readable) = File::open(path) {
-            readable.read_at(&mut last, metadata.len() - 1)?;
-        }
+        file.read_at(&mut last, metadata.len() - 1)?;
         if last != *b"\n" {
             file.write_all(b"\n")?;
         }
