@@ -95,7 +95,7 @@ fn median(times: &mut [f64]) -> f64 {
 fn main() -> Result<()> {
     let root = Root::new(std::env::args_os().nth(1).context("name a machine tree")?.into());
     // Whole cores, so that every size has the same mix of scopes.
-    let cores = Topology::read(&root)?.group_by(|seat| (seat.package_id, seat.core));
+    let cores = Topology::read(&root)?.group_by(|location| (location.package_id, location.core));
     let all: Vec<_> = cores.into_values().flatten().collect();
     let sizes = [8, 4, 2, 1].map(|part| Size::open(&root, &all[..all.len().div_ceil(part)]));
     let mut sizes = sizes.into_iter().collect::<Result<Vec<_>>>()?;

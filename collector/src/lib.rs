@@ -18,6 +18,7 @@ pub mod perf;
 pub mod read;
 pub mod record;
 pub mod report;
+mod root;
 mod spelling;
 pub mod system;
 #[cfg(test)]

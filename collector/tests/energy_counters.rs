@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 const RANGE: Option<u64> = Some(262_143_328_850);
 const JOULE: u64 = 1_000_000;
-const TWO_DIES: &[Seat] = &[(0, 0, 0, 0), (1, 0, 1, 0)];
+const TWO_DIES: &[Location] = &[(0, 0, 0, 0), (1, 0, 1, 0)];
 
 #[test]
 fn each_domain_wraps_at_its_own_range() {

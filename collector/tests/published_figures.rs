@@ -48,8 +48,8 @@ fn the_summary_weights_frequency_by_busy_time() {
     // Busy time in thousandths of a percent. The listing's "0.00" is anything below 5.
     let busy = [130, 99_990, 1, 1, 20, 1, 10, 1];
     let mhz = [3900, 3900, 3856, 3861, 3889, 3863, 3869, 3878];
-    let seats: Vec<_> = (0..8).map(|cpu| (cpu, 0, 0, cpu / 2)).collect();
-    let machine = Machine::intel(HASWELL, &seats).with_clocks();
+    let locations: Vec<_> = (0..8).map(|cpu| (cpu, 0, 0, cpu / 2)).collect();
+    let machine = Machine::intel(HASWELL, &locations).with_clocks();
     let mut monitor = machine.monitor();
     for (cpu, (busy, mhz)) in (0..).zip(busy.into_iter().zip(mhz)) {
         machine.run(cpu, 3_500_000_000, busy * mhz * 10, busy * 35_000);
@@ -61,8 +61,8 @@ fn the_summary_weights_frequency_by_busy_time() {
 
 #[test]
 fn idle_states_of_a_core_i3_4030u() {
-    let seats = [(0, 0, 0, 0), (1, 0, 0, 0), (2, 0, 0, 1), (3, 0, 0, 1)];
-    let machine = Machine::intel(69, &seats).with_clocks();
+    let locations = [(0, 0, 0, 0), (1, 0, 0, 0), (2, 0, 0, 1), (3, 0, 0, 1)];
+    let machine = Machine::intel(69, &locations).with_clocks();
     let states = [0x3fc, 0x3fd, 0x3fe];
     states.into_iter().for_each(|state| machine.set_all(state, 0));
     let mut monitor = machine.monitor();

@@ -15,8 +15,8 @@ const TSC_HZ: u64 = 2_600_000_000;
 
 /// Two Haswell servers' packages that interleave, each with cores 0 and 8 of two threads.
 fn two_packages() -> Machine {
-    let seats: Vec<_> = (0..8).map(|cpu| (cpu, cpu % 2, cpu % 2, cpu / 2 % 2 * 8)).collect();
-    let machine = Machine::intel(HASWELL_SERVER, &seats).with_clocks();
+    let locations: Vec<_> = (0..8).map(|cpu| (cpu, cpu % 2, cpu % 2, cpu / 2 % 2 * 8)).collect();
+    let machine = Machine::intel(HASWELL_SERVER, &locations).with_clocks();
     let counters =
         [0x34, 0x3fc, 0x3fd, 0x3fe, 0x60d, 0x3f8, 0x3f9, 0x3fa, 0x611, 0x613, 0x619, 0x61b];
     counters.into_iter().for_each(|address| machine.set_all(address, 1));
@@ -200,7 +200,7 @@ fn arm_clusters_that_repeat_core_ids_keep_their_cores_and_types() {
             .write(&format!("sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"), midr);
     }
     let topology = Topology::read(&machine.root()).unwrap();
-    assert_eq!(topology.group_by(|seat| seat.core).len(), 2);
+    assert_eq!(topology.group_by(|location| location.core).len(), 2);
     let types = [0, 1].map(|cpu| topology.core_type(CpuId(cpu)));
     assert_eq!(types, [Some("Cortex-A55"), Some("Cortex-A76")]);
 }

@@ -77,7 +77,7 @@ impl Facts {
         inventory: &Inventory,
     ) -> Self {
         let mut packages = BTreeMap::new();
-        for (id, cpus) in topology.group_by(|seat| seat.package_id) {
+        for (id, cpus) in topology.group_by(|location| location.package_id) {
             let ratings = inventory.ratings.get(&id).cloned().unwrap_or_default();
             packages.insert(id, PackageFacts::new(id, &cpus, ratings));
         }
@@ -85,7 +85,7 @@ impl Facts {
             let id = match channel.scope {
                 Scope::Package(id) => Some(id),
                 Scope::Core(cpu) | Scope::Cpu(cpu) => {
-                    topology.seats().get(&cpu).map(|s| s.package_id)
+                    topology.locations().get(&cpu).map(|s| s.package_id)
                 }
             };
             if let Some(package) = id.and_then(|id| packages.get_mut(&id)) {

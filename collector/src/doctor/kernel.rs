@@ -1,4 +1,4 @@
-//! What the kernel offers and forbids. On a live host the probes are really attached to find out.
+//! What the kernel offers and forbids. On a live host the programs are really attached to find out.
 
 use anyhow::Result;
 

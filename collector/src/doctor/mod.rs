@@ -45,16 +45,17 @@ impl Diagnosis {
         let processor = Processor::read(root);
         let inventory = Inventory::describe(root);
         // perf, too, calls the only kind of core `cpu`.
-        let core_types = topology.group_by(|seat| seat.core_type.clone().unwrap_or("cpu".into()));
+        let core_types =
+            topology.group_by(|location| location.core_type.clone().unwrap_or("cpu".into()));
         let facts = Facts::read(root, &processor, &topology, &core_types, &inventory);
         let mut coverage = inventory.coverage;
         kernel::examine(root, &processor, &mut coverage);
         Ok(Self {
             topology: Counts {
-                packages: topology.group_by(|seat| seat.package_id).len(),
-                dies: topology.group_by(|seat| (seat.package_id, seat.die_id)).len(),
-                cores: topology.group_by(|seat| seat.core).len(),
-                cpus: topology.seats().len(),
+                packages: topology.group_by(|location| location.package_id).len(),
+                dies: topology.group_by(|location| (location.package_id, location.die_id)).len(),
+                cores: topology.group_by(|location| location.core).len(),
+                cpus: topology.locations().len(),
                 core_types,
             },
             idle_states: idle_state_names(root),

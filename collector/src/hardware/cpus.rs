@@ -1,9 +1,8 @@
 //! Which CPUs there are, and where their files lie.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::Root;
-use crate::cpu_list::parse_cpu_list;
 use crate::units::CpuId;
 
 const CPU_FOLDER: &str = "sys/devices/system/cpu";
@@ -11,14 +10,6 @@ const CPU_FOLDER: &str = "sys/devices/system/cpu";
 /// The path of one of a CPU's attributes.
 pub(crate) fn cpu_file(cpu: CpuId, name: &str) -> String {
     format!("{CPU_FOLDER}/cpu{cpu}/{name}")
-}
-
-impl Root {
-    /// A file that holds a list of CPUs.
-    pub(crate) fn cpu_list(&self, relative: &str) -> Result<Vec<CpuId>> {
-        let read = || parse_cpu_list(&self.text(relative)?);
-        read().with_context(|| format!("cannot read {}", self.path(relative).display()))
-    }
 }
 
 pub fn online_cpus(root: &Root) -> Result<Vec<CpuId>> {

@@ -1,4 +1,4 @@
-//! The one way to the model-specific registers. It cannot write.
+//! All access to model-specific registers and to the hardware's perf events. It cannot write.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,16 +8,39 @@ use std::os::unix::fs::FileExt;
 
 use super::Root;
 use super::processor::hex;
+use crate::perf::{self, Code};
 use crate::units::{CpuId, Nanos};
 
 /// A dump of a thousand registers on each of a thousand CPUs is smaller.
 const MAX_DUMP_BYTES: u64 = 32 << 20;
 
-/// The registers and the clock of a machine. Tests put a simulated one behind it.
+/// Perf events of one CPU that are read together.
+pub trait EventGroup: Send + std::fmt::Debug {
+    /// How long the group has counted, and each event's total.
+    fn read(&self) -> io::Result<(Nanos, Vec<u64>)>;
+}
+
+impl EventGroup for perf::Group {
+    fn read(&self) -> io::Result<(Nanos, Vec<u64>)> {
+        perf::Group::read(self)
+    }
+}
+
+/// The registers, perf events and clock of a machine. Tests put a simulated one behind it.
 pub trait Gateway: Send {
     /// Interrupts `cpu`, unless the caller runs there. An error says its cause and remedy; its
     /// kind is `PermissionDenied` if the register may well be there.
     fn read(&mut self, cpu: CpuId, address: u32) -> io::Result<u64>;
+
+    /// Whether it can count the events that the machine's sysfs lists. A copied tree cannot.
+    fn has_events(&self) -> bool {
+        false
+    }
+
+    /// Starts to count `codes` on `cpu`. An error says its cause and remedy.
+    fn open_events(&mut self, _codes: &[Code], _cpu: CpuId) -> Result<Box<dyn EventGroup>, String> {
+        Err("a copied tree has no perf events".to_owned())
+    }
 
     fn now(&self) -> Nanos {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
@@ -25,7 +48,7 @@ pub trait Gateway: Send {
     }
 }
 
-/// The running kernel's MSR devices or, for a copied tree, its `msr.tsv`.
+/// The running kernel's devices or, for a copied tree, its `msr.tsv`.
 pub fn gateway(root: &Root) -> Box<dyn Gateway> {
     if !root.is_live() {
         return Box::new(Dump::read(root));
@@ -51,6 +74,14 @@ impl Gateway for Devices {
         let mut bytes = [0; 8];
         device.read_exact_at(&mut bytes, address.into()).map_err(explain)?;
         Ok(u64::from_ne_bytes(bytes))
+    }
+
+    fn has_events(&self) -> bool {
+        true
+    }
+
+    fn open_events(&mut self, codes: &[Code], cpu: CpuId) -> Result<Box<dyn EventGroup>, String> {
+        Ok(Box::new(perf::open_group(codes, cpu)?))
     }
 }
 

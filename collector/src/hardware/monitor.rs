@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::sensor::Source;
 use super::survey::{Inventory, Purpose};
-use super::tap::Source;
 use super::{Coverage, Gateway, Root, gateway};
-use crate::model::hardware::{Delta, Ledger, Raw};
+use crate::model::hardware::{Accumulator, Delta, Raw};
 use crate::units::{CpuId, Nanos};
 
-/// A source, and where its values go in the ledger.
+/// A source, and where its values go in the accumulator.
 struct Feed {
     source: Source,
     channels: std::ops::Range<usize>,
@@ -22,7 +22,7 @@ pub struct Monitor {
     root: Root,
     gateway: Box<dyn Gateway>,
     feeds: Vec<Feed>,
-    ledger: Ledger,
+    accumulator: Accumulator,
     coverage: Coverage,
 }
 
@@ -33,20 +33,30 @@ impl Monitor {
     }
 
     pub fn with_gateway(root: &Root, observed: &[CpuId], mut gateway: Box<dyn Gateway>) -> Self {
-        let Inventory { layout, taps, coverage, .. } =
+        let Inventory { layout, sensors, coverage, .. } =
             Inventory::take(root, observed, &mut *gateway, Purpose::Measure);
         let mut channels = Vec::new();
         let mut feeds = Vec::new();
-        for tap in taps {
+        for sensor in sensors {
             feeds.push(Feed {
-                source: tap.source,
-                channels: channels.len()..channels.len() + tap.channels.len(),
-                poll_period: tap.channels.iter().filter_map(|channel| channel.poll_period()).min(),
+                source: sensor.source,
+                channels: channels.len()..channels.len() + sensor.channels.len(),
+                poll_period: sensor
+                    .channels
+                    .iter()
+                    .filter_map(|channel| channel.poll_period())
+                    .min(),
                 read_at: Nanos::ZERO,
             });
-            channels.extend(tap.channels);
+            channels.extend(sensor.channels);
         }
-        Self { root: root.clone(), gateway, feeds, ledger: Ledger::new(layout, channels), coverage }
+        Self {
+            root: root.clone(),
+            gateway,
+            feeds,
+            accumulator: Accumulator::new(layout, channels),
+            coverage,
+        }
     }
 
     /// Each feature that is missing for some or all of the observed CPUs, and why.
@@ -57,7 +67,7 @@ impl Monitor {
     /// Starts an interval now.
     pub fn rebase(&mut self) {
         self.read(false);
-        self.ledger.rebase();
+        self.accumulator.rebase();
     }
 
     /// How often [`Self::poll`] has to be called between samples, if at all.
@@ -73,7 +83,7 @@ impl Monitor {
     /// Ends an interval, and starts the next.
     pub fn sample(&mut self) -> Delta {
         self.read(false);
-        self.ledger.take()
+        self.accumulator.take()
     }
 
     fn read(&mut self, is_poll: bool) {
@@ -89,12 +99,14 @@ impl Monitor {
                 Ok((at, values)) => {
                     feed.read_at = now;
                     for (channel, value) in feed.channels.clone().zip(values) {
-                        self.ledger.observe(channel, Some(Raw { value, at }));
+                        self.accumulator.observe(channel, Some(Raw { value, at }));
                     }
                 }
                 // The next read can still count from the last good one.
                 Err(_) if is_poll => {}
-                Err(_) => feed.channels.clone().for_each(|lost| self.ledger.observe(lost, None)),
+                Err(_) => {
+                    feed.channels.clone().for_each(|lost| self.accumulator.observe(lost, None))
+                }
             }
         }
     }

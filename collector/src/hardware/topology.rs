@@ -7,23 +7,23 @@ use anyhow::Result;
 use super::cpu_file;
 use super::processor::{arm_core_name, hex};
 use super::{Root, online_cpus};
-use crate::model::hardware::Seat;
+use crate::model::hardware::Location;
 use crate::perf::Pmu;
 use crate::units::CpuId;
 
 /// The online CPUs. IDs have gaps and repeat across packages, so none is ever used as an index.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topology {
-    seats: BTreeMap<CpuId, Seat>,
+    locations: BTreeMap<CpuId, Location>,
 }
 
 impl Topology {
     pub fn read(root: &Root) -> Result<Self> {
         let online = online_cpus(root)?;
-        let mut seats = BTreeMap::new();
+        let mut locations = BTreeMap::new();
         let mut first_with_ids = BTreeMap::new();
         for &cpu in &online {
-            if seats.contains_key(&cpu) {
+            if locations.contains_key(&cpu) {
                 continue;
             }
             let file = |name: &str| cpu_file(cpu, &format!("topology/{name}"));
@@ -38,36 +38,36 @@ impl Topology {
                 Ok(_) => cpu,
                 Err(_) => *first_with_ids.entry((package_id, die_id, core_id)).or_insert(cpu),
             };
-            let seat = Seat { package_id, die_id, core_id, core, core_type: None };
+            let location = Location { package_id, die_id, core_id, core, core_type: None };
             for thread in siblings.unwrap_or_default().into_iter().chain([cpu]) {
                 if online.binary_search(&thread).is_ok() {
-                    seats.entry(thread).or_insert_with(|| seat.clone());
+                    locations.entry(thread).or_insert_with(|| location.clone());
                 }
             }
         }
         for (name, cpus) in core_types(root, &online) {
             for cpu in cpus {
-                seats.entry(cpu).and_modify(|seat| seat.core_type = Some(name.clone()));
+                locations.entry(cpu).and_modify(|location| location.core_type = Some(name.clone()));
             }
         }
-        Ok(Self { seats })
+        Ok(Self { locations })
     }
 
     /// The kind of core that `cpu` is, on a processor that has several kinds.
     pub fn core_type(&self, cpu: CpuId) -> Option<&str> {
-        self.seats.get(&cpu)?.core_type.as_deref()
+        self.locations.get(&cpu)?.core_type.as_deref()
     }
 
     /// Where each online CPU sits.
-    pub fn seats(&self) -> &BTreeMap<CpuId, Seat> {
-        &self.seats
+    pub fn locations(&self) -> &BTreeMap<CpuId, Location> {
+        &self.locations
     }
 
-    /// The CPUs, grouped by what `key` makes of their seats.
-    pub fn group_by<K: Ord>(&self, key: impl Fn(&Seat) -> K) -> BTreeMap<K, Vec<CpuId>> {
+    /// The CPUs, grouped by what `key` makes of their locations.
+    pub fn group_by<K: Ord>(&self, key: impl Fn(&Location) -> K) -> BTreeMap<K, Vec<CpuId>> {
         let mut groups = BTreeMap::<K, Vec<CpuId>>::new();
-        for (&cpu, seat) in &self.seats {
-            groups.entry(key(seat)).or_default().push(cpu);
+        for (&cpu, location) in &self.locations {
+            groups.entry(key(location)).or_default().push(cpu);
         }
         groups
     }

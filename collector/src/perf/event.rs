@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
 use super::{Code, Counter, Pmu, generic};
-use crate::hardware::Root;
+use crate::root::Root;
 use crate::spelling::unknown;
 use crate::units::CpuId;
 

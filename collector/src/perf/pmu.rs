@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 
 use super::Code;
-use crate::hardware::Root;
+use crate::root::Root;
 use crate::spelling::unknown;
 use crate::units::CpuId;
 

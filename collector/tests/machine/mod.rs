@@ -49,11 +49,11 @@ impl Gateway for Registers {
 }
 
 /// A CPU's number, package, die and core ID.
-pub type Seat = (u32, u32, u32, u32);
+pub type Location = (u32, u32, u32, u32);
 
 pub struct Machine {
     folder: TempDir,
-    seats: Vec<Seat>,
+    locations: Vec<Location>,
     state: Arc<Mutex<State>>,
 }
 
@@ -63,13 +63,13 @@ impl Machine {
         Self::intel(model, &[(0, 0, 0, 0)])
     }
 
-    pub fn intel(model: u32, seats: &[Seat]) -> Self {
-        Self::new("GenuineIntel", 6, model, seats)
+    pub fn intel(model: u32, locations: &[Location]) -> Self {
+        Self::new("GenuineIntel", 6, model, locations)
     }
 
-    pub fn new(vendor: &str, family: u32, model: u32, seats: &[Seat]) -> Self {
+    pub fn new(vendor: &str, family: u32, model: u32, locations: &[Location]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let machine = Self { folder, seats: seats.to_vec(), state: Arc::default() };
+        let machine = Self { folder, locations: locations.to_vec(), state: Arc::default() };
         machine.write(
             "proc/cpuinfo",
             format!(
@@ -78,7 +78,7 @@ impl Machine {
             ),
         );
         machine.write("sys/devices/system/cpu/online", format_cpu_list(&machine.cpus()));
-        for &(cpu, package, die, core) in seats {
+        for &(cpu, package, die, core) in locations {
             let ids = [("physical_package_id", package), ("die_id", die), ("core_id", core)];
             for (name, id) in ids {
                 machine.write(&format!("sys/devices/system/cpu/cpu{cpu}/topology/{name}"), id);
@@ -92,7 +92,7 @@ impl Machine {
     }
 
     pub fn cpus(&self) -> Vec<CpuId> {
-        self.seats.iter().map(|seat| CpuId(seat.0)).collect()
+        self.locations.iter().map(|location| CpuId(location.0)).collect()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -120,7 +120,7 @@ impl Machine {
 
     /// Sets a register on every CPU.
     pub fn set_all(&self, address: u32, value: u64) {
-        self.seats.iter().for_each(|seat| self.set(seat.0, address, value));
+        self.locations.iter().for_each(|location| self.set(location.0, address, value));
     }
 
     pub fn set(&self, cpu: u32, address: u32, value: u64) {

@@ -38,7 +38,7 @@ fn one_cpu_of_each_kind(topology: &Topology) -> Result<Vec<CpuId>> {
     let allowed = sched_getaffinity(None).context("cannot tell which CPUs procfreq may use")?;
     let is_allowed =
         |cpu: &&CpuId| (cpu.0 as usize) < CpuSet::MAX_CPU && allowed.is_set(cpu.0 as usize);
-    let cpus = topology.seats().keys().filter(is_allowed);
+    let cpus = topology.locations().keys().filter(is_allowed);
     let by_kind: BTreeMap<_, _> = cpus.map(|&cpu| (topology.core_type(cpu), cpu)).collect();
     Ok(by_kind.into_values().collect())
 }

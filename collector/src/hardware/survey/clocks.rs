@@ -2,7 +2,7 @@
 
 use super::Survey;
 use super::routes::{OrElse, Route, Zero, absent, all_of};
-use crate::hardware::tap::Source;
+use crate::hardware::sensor::Source;
 use crate::model::hardware::models::Residency;
 use crate::model::hardware::{Counting, Meaning, Quantity, Scope, registers as msr};
 use crate::units::CpuId;
@@ -36,10 +36,10 @@ impl Survey<'_> {
                 Ok((origin, _)) => Ok((*origin, Vec::new())),
                 Err(_) => self.clocks(cpu, &[tsc]),
             };
-            self.settle("c0_residency", scope, with_c0);
-            self.settle("tsc", scope, tsc_route);
+            self.record("c0_residency", scope, with_c0);
+            self.record("tsc", scope, tsc_route);
             let smi = self.smi(cpu);
-            self.settle("smi", scope, smi);
+            self.record("smi", scope, smi);
         }
     }
 
@@ -63,7 +63,7 @@ impl Survey<'_> {
     }
 
     fn smi(&mut self, cpu: CpuId) -> Route {
-        let last = self.taps.last().and_then(|tap| tap.channels.last());
+        let last = self.sensors.last().and_then(|sensor| sensor.channels.last());
         if last.is_some_and(|c| (c.scope, c.meaning) == (Scope::Cpu(cpu), ticks(Quantity::Smi))) {
             return Ok(("msr PMU", Vec::new()));
         }
@@ -73,15 +73,15 @@ impl Survey<'_> {
     }
 
     pub(super) fn find_idle_states(&mut self) {
-        for (first, cpus) in self.observed_groups(|seat| seat.core) {
+        for (first, cpus) in self.observed_groups(|location| location.core) {
             let scope = Scope::Core(first);
             let route = self.residencies("cstate_core", &[cpus], scope, self.model.core_states);
-            self.settle("core_cstates", scope, route);
+            self.record("core_cstates", scope, route);
         }
-        for (id, cpus) in self.observed_groups(|seat| seat.package_id) {
+        for (id, cpus) in self.observed_groups(|location| location.package_id) {
             let (scope, planes) = (Scope::Package(id), self.power_planes(&cpus));
             let route = self.residencies("cstate_pkg", &planes, scope, self.model.package_states);
-            self.settle("package_cstates", scope, route);
+            self.record("package_cstates", scope, route);
         }
     }
 

@@ -7,7 +7,7 @@ use strum::VariantArray;
 use super::routes::{Miss, OrElse, Route, Zero, absent, all_of};
 use super::{Cpus, Ratings, Survey};
 use crate::hardware::Root;
-use crate::hardware::tap::Sensor;
+use crate::hardware::sensor::Sensor;
 use crate::model::hardware::registers::RaplUnits;
 use crate::model::hardware::{Counting, Domain, Meaning, Quantity, Scope};
 use crate::units::CpuId;
@@ -53,8 +53,9 @@ fn max_watts(domain: Domain, tdp_watts: Option<f64>) -> f64 {
 impl Survey<'_> {
     pub(super) fn find_energy(&mut self, ratings: &BTreeMap<u32, Ratings>) {
         let zones = zones(self.root);
-        let first_package = self.topology.seats().values().map(|seat| seat.package_id).min();
-        for (id, package) in self.observed_groups(|seat| seat.package_id) {
+        let first_package =
+            self.topology.locations().values().map(|location| location.package_id).min();
+        for (id, package) in self.observed_groups(|location| location.package_id) {
             let (scope, units) = (Scope::Package(id), ratings[&id].rapl_units);
             let tdp_watts = ratings[&id].tdp_watts.or_else(|| {
                 let zone = zones.get(&(id, Domain::Package))?.values().next()?;
@@ -68,7 +69,7 @@ impl Survey<'_> {
                     // There is one platform, however many packages can read its counter.
                     Domain::Platform if Some(id) != first_package => continue,
                     Domain::Platform => vec![package.clone()],
-                    _ if per_core => self.split(&package, |seat| seat.core),
+                    _ if per_core => self.split(&package, |location| location.core),
                     _ => self.power_planes(&package),
                 };
                 let max_watts = max_watts(domain, tdp_watts);
@@ -80,18 +81,18 @@ impl Survey<'_> {
                     false => (self.energy_by_perf(&wanted, "power", event))
                         .or_try(|| self.energy_by_powercap(&wanted, zones.get(&(id, domain))))
                         .or_try(|| self.energy_by_registers(&wanted, units))
-                        .map(|(origin, taps)| (origin, self.without_mirrors(taps))),
+                        .map(|(origin, sensors)| (origin, self.without_mirrors(sensors))),
                 };
                 // Where there is no RAPL at all, saying so once is enough.
                 if route.is_ok() || domain == Domain::Package || self.found.contains_key("energy") {
-                    self.settle(feature, scope, route);
+                    self.record(feature, scope, route);
                 }
             }
             self.find_throttled_time(scope, &package, units);
         }
     }
 
-    fn energy_by_perf(&self, wanted: &Wanted, pmu: &str, event: &str) -> Route {
+    fn energy_by_perf(&mut self, wanted: &Wanted, pmu: &str, event: &str) -> Route {
         // The kernel widens the counter to 64 bits and knows each model's unit.
         let joules = self.pmus.scale(pmu, event).unwrap_or(0.5f64.powi(32));
         let events = [(event, wanted.meaning(joules, None))];
@@ -111,7 +112,8 @@ impl Survey<'_> {
         }
         all_of(&zones, |&(&die, zone)| {
             // The driver reads a zone on its first CPU.
-            let is_in_zone = |cpu: &&CpuId| die.is_none_or(|die| self.seat(**cpu).die_id == die);
+            let is_in_zone =
+                |cpu: &&CpuId| die.is_none_or(|die| self.location(**cpu).die_id == die);
             self.may_interrupt(
                 *wanted.package.iter().find(is_in_zone).unwrap_or(&wanted.package[0]),
             )?;
@@ -140,18 +142,20 @@ impl Survey<'_> {
 
     /// Drops the dies that show another die's counter. A mirror's value lies between two reads of
     /// the original; separate counters are practically never that close.
-    fn without_mirrors(&mut self, taps: Vec<Sensor>) -> Vec<Sensor> {
+    fn without_mirrors(&mut self, sensors: Vec<Sensor>) -> Vec<Sensor> {
         let mut kept: Vec<Sensor> = Vec::new();
-        for tap in taps {
-            let mut read = |tap: &Sensor| Some(tap.source.read(self.root, self.gateway).ok()?.1[0]);
+        for sensor in sensors {
+            let mut read =
+                |sensor: &Sensor| Some(sensor.source.read(self.root, self.gateway).ok()?.1[0]);
             let mut mirrors = |original: &Sensor| {
-                let (before, value, after) = (read(original)?, read(&tap)?, read(original)?);
+                let (before, value, after) = (read(original)?, read(&sensor)?, read(original)?);
                 Some((before..=after).contains(&value))
             };
             // Perf events all start from 0, and the kernel offers one for each real counter.
-            if tap.source.is_perf() || !kept.iter().any(|original| mirrors(original) == Some(true))
+            if sensor.source.is_perf()
+                || !kept.iter().any(|original| mirrors(original) == Some(true))
             {
-                kept.push(tap);
+                kept.push(sensor);
             }
         }
         kept
@@ -170,11 +174,11 @@ impl Survey<'_> {
             });
             if domain == Domain::Package {
                 route = next;
-            } else if let Ok((_, taps)) = next {
-                self.taps.extend(taps);
+            } else if let Ok((_, sensors)) = next {
+                self.sensors.extend(sensors);
             }
         }
-        self.settle("power_throttling", scope, route);
+        self.record("power_throttling", scope, route);
     }
 }
 

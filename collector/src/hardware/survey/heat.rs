@@ -11,14 +11,14 @@ use crate::units::CpuId;
 
 const HWMON: &str = "sys/class/hwmon";
 
-struct Sensor {
+struct Thermometer {
     driver: &'static str,
     input: String,
     /// The CPU on which the driver reads it, if that takes one.
     read_on: Option<CpuId>,
 }
 
-type Sensors = BTreeMap<Scope, Vec<Sensor>>;
+type Thermometers = BTreeMap<Scope, Vec<Thermometer>>;
 
 impl Survey<'_> {
     /// The package's thermal status register and its limit reasons, where it has them.
@@ -28,26 +28,26 @@ impl Survey<'_> {
     }
 
     pub(super) fn find_heat(&mut self, ratings: &BTreeMap<u32, Ratings>) {
-        // Listing the sensors is slow, and needless where the registers can be read.
-        let mut sensors = None;
-        for (first, cpus) in self.observed_groups(|seat| seat.core) {
-            let tj_max = ratings[&self.seat(first).package_id].tj_max;
+        // Listing the thermometers is slow, and needless where the registers can be read.
+        let mut thermometers = None;
+        for (first, cpus) in self.observed_groups(|location| location.core) {
+            let tj_max = ratings[&self.location(first).package_id].tj_max;
             let status = (msr::THERM_STATUS, Status::of_core(tj_max));
             let status = self.processor.has_flag("dtherm").then_some(status);
-            self.find_thermals(Scope::Core(first), &[cpus], status, tj_max, &mut sensors);
+            self.find_thermals(Scope::Core(first), &[cpus], status, tj_max, &mut thermometers);
         }
-        for (id, cpus) in self.observed_groups(|seat| seat.package_id) {
+        for (id, cpus) in self.observed_groups(|location| location.package_id) {
             let (scope, tj_max) = (Scope::Package(id), ratings[&id].tj_max);
             let (planes, [thermal, reasons]) =
                 (self.power_planes(&cpus), self.package_statuses(tj_max));
-            self.find_thermals(scope, &planes, thermal, tj_max, &mut sensors);
+            self.find_thermals(scope, &planes, thermal, tj_max, &mut thermometers);
             // Without the reasons, the thermal status still tells of the power limit.
             let has_flags = self.found.get("thermal_limits").is_some_and(|by| by.contains("MSR"));
             let route = (self.statuses(scope, &planes, reasons)).or_try(|| match has_flags {
                 true => Ok(("MSR", Vec::new())),
                 false => self.statuses(scope, &planes, thermal),
             });
-            self.settle("power_limits", scope, route);
+            self.record("power_limits", scope, route);
         }
     }
 
@@ -58,7 +58,7 @@ impl Survey<'_> {
         parts: &[Vec<CpuId>],
         status: Option<(u32, Status)>,
         tj_max: Option<i64>,
-        sensors: &mut Option<Sensors>,
+        thermometers: &mut Option<Thermometers>,
     ) {
         let (feature, level) = match scope {
             Scope::Package(_) => ("package_temperature", "package"),
@@ -73,13 +73,18 @@ impl Survey<'_> {
         let temperature = temperature.or_try(|| {
             let missing =
                 || absent("hwmon has no sensor for it (try `modprobe coretemp` or `k10temp`)");
-            let sensors = sensors.get_or_insert_with(|| self.sensors());
-            all_of(sensors.get(&scope).ok_or_else(missing)?, |sensor| {
-                sensor.read_on.map_or(Ok(()), |cpu| self.may_interrupt(cpu))?;
-                self.by_file(sensor.driver, sensor.input.clone(), scope, Meaning::Millidegrees)
+            let thermometers = thermometers.get_or_insert_with(|| self.thermometers());
+            all_of(thermometers.get(&scope).ok_or_else(missing)?, |thermometer| {
+                thermometer.read_on.map_or(Ok(()), |cpu| self.may_interrupt(cpu))?;
+                self.by_file(
+                    thermometer.driver,
+                    thermometer.input.clone(),
+                    scope,
+                    Meaning::Millidegrees,
+                )
             })
         });
-        self.settle(feature, scope, temperature);
+        self.record(feature, scope, temperature);
 
         // The kernel clears the sticky thermal flag and counts instead. Every CPU has a copy of the
         // count, and reading it interrupts none.
@@ -90,10 +95,10 @@ impl Survey<'_> {
         });
         match (flags, count) {
             (flags @ Ok(_), count @ Ok(_)) => {
-                self.settle("thermal_limits", scope, flags);
-                self.settle("thermal_limits", scope, count);
+                self.record("thermal_limits", scope, flags);
+                self.record("thermal_limits", scope, count);
             }
-            (flags, count) => self.settle("thermal_limits", scope, flags.or_try(|| count)),
+            (flags, count) => self.record("thermal_limits", scope, flags.or_try(|| count)),
         }
     }
 
@@ -102,14 +107,16 @@ impl Survey<'_> {
         all_of(parts, |cpus| self.by_registers(cpus, scope, register.as_slice(), Zero::IsValue))
     }
 
-    fn sensors(&self) -> Sensors {
-        let mut sensors = Sensors::new();
+    fn thermometers(&self) -> Thermometers {
+        let mut thermometers = Thermometers::new();
         // Labels cannot tell the package: old kernels give all the same one. But there is a device
         // for each die, and they are numbered in the dies' order.
-        let dies = self.topology.group_by(|seat| (seat.package_id, seat.die_id));
+        let dies = self.topology.group_by(|location| (location.package_id, location.die_id));
         for (folder, (&(package, _), cpus)) in self.devices("coretemp").iter().zip(&dies) {
-            let cores: BTreeMap<_, _> =
-                cpus.iter().map(|&cpu| (self.seat(cpu).core_id, self.seat(cpu).core)).collect();
+            let cores: BTreeMap<_, _> = cpus
+                .iter()
+                .map(|&cpu| (self.location(cpu).core_id, self.location(cpu).core))
+                .collect();
             for (label, input) in self.inputs(folder) {
                 let (scope, cpu) = match label.strip_prefix("Core ").map(str::parse) {
                     None => (Scope::Package(package), cpus[0]),
@@ -118,12 +125,13 @@ impl Survey<'_> {
                         None => continue,
                     },
                 };
-                let sensor = Sensor { driver: "coretemp", input, read_on: Some(cpu) };
-                sensors.entry(scope).or_default().push(sensor);
+                let thermometer = Thermometer { driver: "coretemp", input, read_on: Some(cpu) };
+                thermometers.entry(scope).or_default().push(thermometer);
             }
         }
         // These have one device for each node, and every package has as many nodes.
-        let packages: Vec<_> = self.topology.group_by(|seat| seat.package_id).into_keys().collect();
+        let packages: Vec<_> =
+            self.topology.group_by(|location| location.package_id).into_keys().collect();
         for driver in ["k10temp", "zenpower", "cpu_thermal"] {
             let devices = self.devices(driver);
             for (index, folder) in devices.iter().enumerate() {
@@ -131,11 +139,11 @@ impl Survey<'_> {
                 // Tctl, the first, has an offset on the models that also show Tdie.
                 let input =
                     (self.inputs(folder).remove("Tdie")).unwrap_or(format!("{folder}/temp1_input"));
-                let sensor = Sensor { driver, input, read_on: None };
-                sensors.entry(Scope::Package(package)).or_default().push(sensor);
+                let thermometer = Thermometer { driver, input, read_on: None };
+                thermometers.entry(Scope::Package(package)).or_default().push(thermometer);
             }
         }
-        sensors
+        thermometers
     }
 
     /// A driver's hwmon folders, in the order of the devices behind them.
@@ -156,9 +164,10 @@ impl Survey<'_> {
     /// The temperature files of a hwmon folder, by label.
     fn inputs(&self, folder: &str) -> BTreeMap<String, String> {
         let input = |name: String| {
-            let sensor = name.strip_suffix("_label").filter(|name| name.starts_with("temp"))?;
+            let thermometer =
+                name.strip_suffix("_label").filter(|name| name.starts_with("temp"))?;
             let label = self.root.text(format!("{folder}/{name}")).ok()?;
-            Some((label, format!("{folder}/{sensor}_input")))
+            Some((label, format!("{folder}/{thermometer}_input")))
         };
         self.root.names(folder).into_iter().filter_map(input).collect()
     }

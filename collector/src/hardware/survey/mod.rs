@@ -13,10 +13,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::ratings::Ratings;
 use self::routes::{Miss, Pmus, Route};
-use super::tap::Sensor;
+use super::sensor::Sensor;
 use super::{Gateway, Processor, Root, Topology, gateway, online_cpus};
 use crate::model::hardware::models::Model;
-use crate::model::hardware::{Channel, Layout, Scope, Seat};
+use crate::model::hardware::{Channel, Layout, Location, Scope};
 use crate::units::CpuId;
 
 /// What is measured and what is not. If only some CPUs lack a feature, `_partial` ends its name.
@@ -35,7 +35,7 @@ pub struct Inventory {
     /// By package ID.
     pub ratings: BTreeMap<u32, Ratings>,
     pub(super) layout: Layout,
-    pub(super) taps: Vec<Sensor>,
+    pub(super) sensors: Vec<Sensor>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,7 @@ struct Survey<'a> {
     model: Model,
     is_live: bool,
     pmus: Pmus,
-    taps: Vec<Sensor>,
+    sensors: Vec<Sensor>,
     found: BTreeMap<&'static str, BTreeSet<&'static str>>,
     missed: BTreeMap<&'static str, (Vec<Scope>, Vec<Miss>)>,
 }
@@ -87,11 +87,16 @@ impl Inventory {
     /// Each channel's raw value now. Perf events have none: they count from when they were opened.
     pub fn values(&self, root: &Root) -> Vec<(Channel, u64)> {
         let mut gateway = gateway(root);
-        let read = |tap: &Sensor| {
-            let (_, values) = tap.source.read(root, &mut *gateway).ok()?;
-            Some(tap.channels.clone().into_iter().zip(values))
+        let read = |sensor: &Sensor| {
+            let (_, values) = sensor.source.read(root, &mut *gateway).ok()?;
+            Some(sensor.channels.clone().into_iter().zip(values))
         };
-        self.taps.iter().filter(|tap| !tap.source.is_perf()).filter_map(read).flatten().collect()
+        self.sensors
+            .iter()
+            .filter(|sensor| !sensor.source.is_perf())
+            .filter_map(read)
+            .flatten()
+            .collect()
     }
 
     pub(super) fn take(
@@ -113,7 +118,8 @@ impl Inventory {
         let model =
             Model::find(vendor, processor.family.unwrap_or(0), processor.model.unwrap_or(0));
         let is_live = root.is_live();
-        let is_online = |cpu: &CpuId| topology.seats().contains_key(cpu);
+        let has_events = gateway.has_events();
+        let is_online = |cpu: &CpuId| topology.locations().contains_key(cpu);
         let survey = Survey {
             root,
             gateway,
@@ -122,12 +128,12 @@ impl Inventory {
             processor,
             model,
             is_live,
-            pmus: if is_live || purpose == Purpose::Describe {
+            pmus: if has_events || purpose == Purpose::Describe {
                 Pmus::read(root)
             } else {
                 Pmus::default()
             },
-            taps: Vec::new(),
+            sensors: Vec::new(),
             found: BTreeMap::new(),
             missed: BTreeMap::new(),
         };
@@ -137,7 +143,7 @@ impl Inventory {
 
 impl Survey<'_> {
     fn run(mut self) -> Inventory {
-        let packages = self.observed_groups(|seat| seat.package_id);
+        let packages = self.observed_groups(|location| location.package_id);
         let ratings: BTreeMap<_, _> =
             packages.iter().map(|(&id, cpus)| (id, self.ratings(cpus))).collect();
         self.find_clocks();
@@ -147,7 +153,7 @@ impl Survey<'_> {
 
         let is_partial = |cpus: &Cpus| cpus.iter().any(|cpu| !self.observed.contains(cpu));
         let layout = Layout {
-            seats: self.observed.iter().map(|&cpu| (cpu, self.seat(cpu).clone())).collect(),
+            locations: self.observed.iter().map(|&cpu| (cpu, self.location(cpu).clone())).collect(),
             partial_packages: packages.iter().filter(|p| is_partial(p.1)).map(|p| *p.0).collect(),
             base_mhz: ratings.values().find_map(|ratings| ratings.base_mhz),
             mperf_at_base: self.model.mperf_at_base,
@@ -158,43 +164,43 @@ impl Survey<'_> {
             coverage.note("energy_estimate", Err(reason.to_owned()));
         }
         // Reads of one CPU follow each other, so that it is still awake from the last.
-        self.taps.sort_by_key(|tap| match tap.channels[0].scope {
+        self.sensors.sort_by_key(|sensor| match sensor.channels[0].scope {
             Scope::Cpu(cpu) | Scope::Core(cpu) => Some(cpu),
             Scope::Package(_) => None,
         });
-        Inventory { coverage, ratings, layout, taps: self.taps }
+        Inventory { coverage, ratings, layout, sensors: self.sensors }
     }
 
-    fn seat(&self, cpu: CpuId) -> &Seat {
-        &self.topology.seats()[&cpu]
+    fn location(&self, cpu: CpuId) -> &Location {
+        &self.topology.locations()[&cpu]
     }
 
     /// The cores or packages that have an observed CPU.
-    fn observed_groups<K: Ord>(&self, key: impl Fn(&Seat) -> K) -> BTreeMap<K, Cpus> {
+    fn observed_groups<K: Ord>(&self, key: impl Fn(&Location) -> K) -> BTreeMap<K, Cpus> {
         let mut groups = self.topology.group_by(key);
         groups.retain(|_, cpus| cpus.iter().any(|cpu| self.observed.contains(cpu)));
         groups
     }
 
-    fn split<K: Ord>(&self, cpus: &[CpuId], key: impl Fn(&Seat) -> K) -> Vec<Cpus> {
+    fn split<K: Ord>(&self, cpus: &[CpuId], key: impl Fn(&Location) -> K) -> Vec<Cpus> {
         let mut parts = BTreeMap::<K, Cpus>::new();
         for &cpu in cpus {
-            parts.entry(key(self.seat(cpu))).or_default().push(cpu);
+            parts.entry(key(self.location(cpu))).or_default().push(cpu);
         }
         parts.into_values().collect()
     }
 
     /// The parts of a package that each have their own "package" registers: on Intel, its dies.
     fn power_planes(&self, package: &[CpuId]) -> Vec<Cpus> {
-        self.split(package, |seat| (!self.model.is_amd).then_some(seat.die_id))
+        self.split(package, |location| (!self.model.is_amd).then_some(location.die_id))
     }
 
-    /// Notes what came of the routes to a feature.
-    fn settle(&mut self, feature: &'static str, scope: Scope, route: Route) {
+    /// Keeps the sensors of a route that works, or the reasons why none does.
+    fn record(&mut self, feature: &'static str, scope: Scope, route: Route) {
         match route {
-            Ok((origin, taps)) => {
+            Ok((origin, sensors)) => {
                 self.found.entry(feature).or_default().insert(origin);
-                self.taps.extend(taps);
+                self.sensors.extend(sensors);
             }
             Err(misses) => {
                 let (scopes, known) = self.missed.entry(feature).or_default();

@@ -5,9 +5,9 @@ use std::io;
 
 use super::Survey;
 use crate::hardware::Root;
-use crate::hardware::tap::{Sensor, Source};
+use crate::hardware::sensor::{Sensor, Source};
 use crate::model::hardware::{Channel, Meaning, Scope};
-use crate::perf::{self, Code, Pmu};
+use crate::perf::{Code, Pmu};
 use crate::units::CpuId;
 
 /// Why a route cannot be taken.
@@ -46,10 +46,10 @@ impl OrElse for Route {
 
 /// One route through all the parts of a figure. A sum that lacked a part would mislead.
 pub(super) fn all_of<T>(parts: &[T], mut route: impl FnMut(&T) -> Route) -> Route {
-    parts.iter().try_fold(("", Vec::new()), |(_, mut taps), part| {
+    parts.iter().try_fold(("", Vec::new()), |(_, mut sensors), part| {
         let (origin, more) = route(part)?;
-        taps.extend(more);
-        Ok((origin, taps))
+        sensors.extend(more);
+        Ok((origin, sensors))
     })
 }
 
@@ -96,14 +96,14 @@ impl Pmus {
     }
 }
 
-fn tap(source: Source, scope: Scope, meanings: impl Iterator<Item = Meaning>) -> Vec<Sensor> {
+fn sensor(source: Source, scope: Scope, meanings: impl Iterator<Item = Meaning>) -> Vec<Sensor> {
     vec![Sensor { source, channels: meanings.map(|meaning| Channel { scope, meaning }).collect() }]
 }
 
 impl Survey<'_> {
     /// Events of `pmu` that `cpus` share, as one group.
     pub(super) fn by_perf(
-        &self,
+        &mut self,
         pmu: &str,
         cpus: &[CpuId],
         scope: Scope,
@@ -122,11 +122,11 @@ impl Survey<'_> {
         let &cpu = (cpus.iter().find(is_reader))
             .ok_or_else(|| absent(format!("the {origin} does not cover it")))?;
         self.may_interrupt(cpu)?;
-        let source = match self.is_live {
-            true => Source::Perf(perf::open_group(&codes, cpu).map_err(barred)?),
+        let source = match self.gateway.has_events() {
+            true => Source::Perf(self.gateway.open_events(&codes, cpu).map_err(barred)?),
             false => Source::Listed,
         };
-        Ok((origin, tap(source, scope, events.iter().map(|event| event.1))))
+        Ok((origin, sensor(source, scope, events.iter().map(|event| event.1))))
     }
 
     /// Registers that `cpus` share.
@@ -150,7 +150,7 @@ impl Survey<'_> {
         }
         let addresses = registers.iter().map(|register| register.0).collect();
         let source = Source::Registers(self.observed_among(cpus)?, addresses);
-        Ok(("MSR", tap(source, scope, registers.iter().map(|register| register.1))))
+        Ok(("MSR", sensor(source, scope, registers.iter().map(|register| register.1))))
     }
 
     /// A sysfs attribute of the driver called `origin`.
@@ -163,7 +163,7 @@ impl Survey<'_> {
     ) -> Route {
         let source = Source::File(path);
         match source.read(self.root, self.gateway) {
-            Ok(_) => Ok((origin, tap(source, scope, [meaning].into_iter()))),
+            Ok(_) => Ok((origin, sensor(source, scope, [meaning].into_iter()))),
             Err(error) => Err(match error.kind() {
                 io::ErrorKind::PermissionDenied => barred(format!("only root may read {origin}")),
                 io::ErrorKind::NotFound => absent(format!("sysfs has no {origin} for it")),

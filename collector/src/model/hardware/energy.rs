@@ -15,7 +15,7 @@ const MAX_WATTS_PER_BUSY_CPU: f64 = 50.0;
 
 /// One package's energy in one interval, in µJ.
 #[derive(Debug)]
-pub(super) struct Bill {
+pub(super) struct PackageEnergy {
     package_id: u32,
     total: u64,
     graphics: u64,
@@ -31,7 +31,7 @@ struct Charge {
     work: u64,
 }
 
-impl Bill {
+impl PackageEnergy {
     pub fn new(package: &Package, at_lowest_power: Option<f64>) -> Option<Self> {
         let energy = |domain: Domain| package.energy_uj.get(<&str>::from(domain)).copied();
         let total = energy(Domain::Package)?;
@@ -68,15 +68,15 @@ impl Charge {
 }
 
 /// Sets the packages' `idle_energy_uj_est` and the rows' `energy_uj_est`.
-pub(super) fn share_out(bills: Vec<Bill>, interval: &mut Interval) {
+pub(super) fn share_out(packages: Vec<PackageEnergy>, interval: &mut Interval) {
     let mut charges = Vec::new();
     let mut charge_of = BTreeMap::new();
-    for bill in bills {
-        let id = bill.package_id;
+    for measured in packages {
+        let id = measured.package_id;
         let cpus: Vec<_> = interval.cpus.iter().filter(|cpu| cpu.package_id == Some(id)).collect();
-        let Some(charge) = bill.charge(&cpus) else { continue };
+        let Some(charge) = measured.charge(&cpus) else { continue };
         for package in interval.packages.iter_mut().filter(|package| package.package_id == id) {
-            package.idle_energy_uj_est = Some(bill.total - charge.energy);
+            package.idle_energy_uj_est = Some(measured.total - charge.energy);
         }
         charge_of.extend(cpus.iter().map(|cpu| (cpu.cpu, charges.len())));
         charges.push(charge);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::energy::{self, Bill};
+use super::energy::{self, PackageEnergy};
 use super::registers::{Limits, ROUTINE_REASONS};
 use super::{Domain, Layout, Quantity, Scope};
 use crate::record::{Core, Cpu, Interval, Notice, Package};
@@ -104,20 +104,21 @@ impl Delta {
         interval.cores = self.cores(length);
         interval.packages = self.packages(length);
         mark_limits(interval);
-        let bill = |package: &Package| {
+        let measured = |package: &Package| {
             let id = package.package_id;
             let lowest = self.figures.get(&Scope::Package(id))?.lowest_energy;
-            Bill::new(package, lowest).filter(|_| !self.layout.partial_packages.contains(&id))
+            PackageEnergy::new(package, lowest)
+                .filter(|_| !self.layout.partial_packages.contains(&id))
         };
-        energy::share_out(interval.packages.iter().filter_map(bill).collect(), interval);
+        energy::share_out(interval.packages.iter().filter_map(measured).collect(), interval);
     }
 
     fn fill_cpu(&self, cpu: &mut Cpu, length: Nanos) {
-        let Some(seat) = self.layout.seats.get(&cpu.cpu) else { return };
-        (cpu.core_id, cpu.package_id) = (Some(seat.core_id), Some(seat.package_id));
-        cpu.core_type.clone_from(&seat.core_type);
+        let Some(location) = self.layout.locations.get(&cpu.cpu) else { return };
+        (cpu.core_id, cpu.package_id) = (Some(location.core_id), Some(location.package_id));
+        cpu.core_type.clone_from(&location.core_type);
         let [own, core, package] =
-            [Scope::Cpu(cpu.cpu), Scope::Core(seat.core), Scope::Package(seat.package_id)]
+            [Scope::Cpu(cpu.cpu), Scope::Core(location.core), Scope::Package(location.package_id)]
                 .map(|scope| self.figures.get(&scope));
         cpu.limited_by = flags(core.into_iter().chain(package).flat_map(Figures::all_limits));
         if let Some(own) = own {
@@ -170,16 +171,16 @@ impl Delta {
 
     fn cores(&self, length: Nanos) -> Vec<Core> {
         let mut cores = BTreeMap::<(u32, u32, CpuId), Core>::new();
-        for (&cpu, seat) in &self.layout.seats {
-            let Some(figures) = self.figures.get(&Scope::Core(seat.core)) else { continue };
+        for (&cpu, location) in &self.layout.locations {
+            let Some(figures) = self.figures.get(&Scope::Core(location.core)) else { continue };
             let new = || Core {
-                core_id: seat.core_id,
-                package_id: seat.package_id,
+                core_id: location.core_id,
+                package_id: location.package_id,
                 cpu_ids: Vec::new(),
                 cstate_ns: self.states(figures, length),
                 temp_c: figures.temp_c,
             };
-            let key = (seat.package_id, seat.core_id, seat.core);
+            let key = (location.package_id, location.core_id, location.core);
             cores.entry(key).or_insert_with(new).cpu_ids.push(cpu);
         }
         let is_measured = |core: &Core| core.temp_c.is_some() || !core.cstate_ns.is_empty();
@@ -189,7 +190,7 @@ impl Delta {
     /// One for each observed package, even if nothing of it could be measured.
     fn packages(&self, length: Nanos) -> Vec<Package> {
         let mut packages = BTreeMap::new();
-        for package_id in self.layout.seats.values().map(|seat| seat.package_id) {
+        for package_id in self.layout.locations.values().map(|location| location.package_id) {
             packages.entry(package_id).or_insert(Package { package_id, ..Package::default() });
         }
         for (&id, package) in &mut packages {

@@ -1,25 +1,25 @@
 //! Hardware counters → deltas → the hardware keys of the records.
 //!
-//! A [`Channel`] says what a stream of raw values means. The [`Ledger`] turns the values of one
+//! A [`Channel`] says what a stream of raw values means. The [`Accumulator`] turns the values of one
 //! interval into a [`Delta`], and [`Delta::join`] writes that into the interval's records.
 
+mod accumulator;
 mod channel;
 mod energy;
 mod join;
-mod ledger;
 pub mod models;
 pub mod registers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::accumulator::Accumulator;
 pub use self::channel::{Channel, Counting, Domain, Meaning, Quantity, Raw, Scope};
 pub use self::join::Delta;
-pub use self::ledger::Ledger;
 use crate::units::CpuId;
 
 /// Where a logical CPU sits.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seat {
+pub struct Location {
     pub package_id: u32,
     pub die_id: u32,
     pub core_id: u32,
@@ -33,7 +33,7 @@ pub struct Seat {
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// The observed CPUs.
-    pub seats: BTreeMap<CpuId, Seat>,
+    pub locations: BTreeMap<CpuId, Location>,
     /// Packages that also have CPUs which are not observed, so that their work is not all known.
     pub partial_packages: BTreeSet<u32>,
     /// The frequency at which APERF keeps pace with MPERF. The TSC rate stands in if it is unknown.

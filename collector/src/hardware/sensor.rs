@@ -1,10 +1,9 @@
-//! One read, and the channels that it feeds.
+//! A sensor: something that one read takes values from, and what each value means.
 
 use std::io;
 
-use super::{Gateway, Root};
+use super::{EventGroup, Gateway, Root};
 use crate::model::hardware::Channel;
-use crate::perf::Group;
 use crate::units::{CpuId, Nanos};
 
 /// A register that an interrupted read missed is nearly always there at the next try.
@@ -12,7 +11,7 @@ const TRIES: usize = 3;
 
 #[derive(Debug)]
 pub(super) enum Source {
-    Perf(Group),
+    Perf(Box<dyn EventGroup>),
     /// Perf events that a copied tree lists. They cannot be read.
     Listed,
     /// Registers of one CPU, read in this order.

@@ -58,13 +58,13 @@ struct Track {
     channel: Channel,
     last: Option<Raw>,
     seen: Seen,
-    /// The last interval's fault. One that lasts is told once.
-    told: Option<Fault>,
+    /// The last interval's fault. One that lasts is reported once.
+    reported: Option<Fault>,
 }
 
 /// Raw values go in; one [`Delta`] comes out for each interval.
 #[derive(Debug)]
-pub struct Ledger {
+pub struct Accumulator {
     layout: Arc<Layout>,
     tracks: Vec<Track>,
     /// The lowest power that each package has drawn over an interval.
@@ -85,10 +85,10 @@ impl Channel {
     }
 }
 
-impl Ledger {
+impl Accumulator {
     /// Channels are known by their place in `channels` from here on.
     pub fn new(layout: Layout, channels: impl IntoIterator<Item = Channel>) -> Self {
-        let track = |channel| Track { channel, last: None, seen: Seen::default(), told: None };
+        let track = |channel| Track { channel, last: None, seen: Seen::default(), reported: None };
         let tracks = channels.into_iter().map(track).collect();
         Self { layout: Arc::new(layout), tracks, lowest_watts: BTreeMap::new() }
     }
@@ -127,7 +127,7 @@ impl Ledger {
     pub fn take(&mut self) -> Delta {
         let mut figures = BTreeMap::<Scope, Figures>::new();
         let mut faults = BTreeMap::<(Fault, String), Vec<Scope>>::new();
-        for Track { channel, seen, told, .. } in &mut self.tracks {
+        for Track { channel, seen, reported, .. } in &mut self.tracks {
             let figures = figures.entry(channel.scope).or_default();
             figures.temp_c = figures.temp_c.max(seen.temp_c);
             figures.limits.append(&mut seen.limits);
@@ -138,7 +138,7 @@ impl Ledger {
                 }
                 figures.add(quantity, (seen.has_baseline && seen.fault.is_none()).then_some(count));
             }
-            if let Some(fault) = seen.fault.filter(|_| *told != seen.fault) {
+            if let Some(fault) = seen.fault.filter(|_| *reported != seen.fault) {
                 let subject = match channel.meaning {
                     Meaning::Counter(quantity, _) => quantity.to_string(),
                     Meaning::Millidegrees => "the temperature".to_owned(),
@@ -146,7 +146,7 @@ impl Ledger {
                 };
                 faults.entry((fault, subject)).or_default().push(channel.scope);
             }
-            *told = seen.fault;
+            *reported = seen.fault;
         }
         self.rebase();
         for (scope, figures) in &mut figures {

@@ -6,6 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use anyhow::Context;
+
+use crate::cpu_list::parse_cpu_list;
+use crate::units::CpuId;
+
 /// No attribute is longer, even with 64 KiB pages.
 const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
 
@@ -67,6 +72,12 @@ impl Root {
     /// A file's one value, if it is there and well formed.
     pub(crate) fn value<T: FromStr>(&self, relative: impl AsRef<Path>) -> Option<T> {
         self.text(relative).ok()?.parse().ok()
+    }
+
+    /// A file that holds a list of CPUs.
+    pub(crate) fn cpu_list(&self, relative: &str) -> anyhow::Result<Vec<CpuId>> {
+        let read = || parse_cpu_list(&self.text(relative)?);
+        read().with_context(|| format!("cannot read {}", self.path(relative).display()))
     }
 
     /// The names in a folder, sorted. Empty if it cannot be read.
