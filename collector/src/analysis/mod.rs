@@ -18,11 +18,11 @@ use std::collections::BTreeMap;
 
 use self::clock::{Clocks, Slowness};
 use self::host::HostTally;
-use self::subject::{Subject, SubjectKey, subjects};
+use self::subject::{Subject, subjects};
 use self::symptoms::{Blocked, Steal, Storm};
 use self::waiting::{Contention, Scene, Throttled};
 pub use self::words::{kind_name, name, write_findings};
-use crate::record::{Finding, FindingKind, Interval, Row, Start};
+use crate::record::{Finding, FindingKind, Interval, Row, RowId, Start};
 use crate::units::Nanos;
 
 /// Past this many subjects, the half that lost least is forgotten.
@@ -39,7 +39,7 @@ pub struct Analysis {
     has_nested_pids: bool,
     clocks: Clocks,
     host: HostTally,
-    tallies: BTreeMap<SubjectKey, Box<Tally>>,
+    tallies: BTreeMap<RowId, Box<Tally>>,
 }
 
 /// What one subject lost.
@@ -101,8 +101,8 @@ impl Analysis {
     }
 
     fn tally(&mut self, subject: &Subject) -> &mut Tally {
-        let tally = self.tallies.entry(subject.key()).or_default();
-        let earlier = tally.who.processes.filter(|_| subject.is_crowd);
+        let tally = self.tallies.entry(subject.id()).or_default();
+        let earlier = tally.who.processes.filter(|_| subject.is_group);
         tally.who = subject.who();
         if let (Some(count), Some(earlier)) = (&mut tally.who.processes, earlier) {
             *count += earlier;

@@ -5,38 +5,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::reaches;
-use crate::record::{Interval, Row, RowKind};
+use crate::record::{Interval, Row, RowId, RowKind};
 use crate::units::Nanos;
 
-/// A row, or a crowd: the short-lived processes of one name and cgroup. No member of a crowd
+/// A row, or a group: the short-lived processes of one name and cgroup. No member of a group
 /// loses enough to be noticed, yet together they can fill a host.
 #[derive(Debug)]
 pub struct Subject<'a> {
-    /// A crowd's row has the identity of its first member, the sum of all, and their number.
+    /// A group's row has the identity of its first member, the sum of all, and their number.
     pub row: Cow<'a, Row>,
-    pub is_crowd: bool,
-}
-
-/// Tells subjects apart from one interval to the next.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SubjectKey {
-    Task { pid: u32, tid: Option<u32>, birth: Option<String> },
-    Group { comm: Option<String>, cgroup: Option<String> },
+    pub is_group: bool,
 }
 
 impl Subject<'_> {
-    pub fn key(&self) -> SubjectKey {
+    /// Tells subjects apart from one interval to the next.
+    pub fn id(&self) -> RowId {
         let row = &*self.row;
-        match row.pid.filter(|_| !self.is_crowd) {
-            Some(pid) => {
-                let birth = row.process_key.as_ref().or(row.started_at.as_ref()).cloned();
-                SubjectKey::Task { pid, tid: row.tid, birth }
-            }
-            None => SubjectKey::Group { comm: row.comm.clone(), cgroup: row.cgroup.cgroup.clone() },
+        match row.pid.filter(|_| !self.is_group) {
+            Some(_) => row.id(RowKind::Thread),
+            None => RowId::new(RowKind::Comm, (&row.comm, &row.cgroup.cgroup)),
         }
     }
 
-    /// The row without its usage. Only a crowd has `processes`.
+    /// The row without its usage. Only a group has `processes`.
     pub fn who(&self) -> Row {
         let row = &*self.row;
         Row {
@@ -45,9 +36,9 @@ impl Subject<'_> {
             ppid: row.ppid,
             uid: row.uid,
             comm: row.comm.clone(),
-            started_at: row.started_at.clone(),
+            started_at: row.started_at,
             process_key: row.process_key.clone(),
-            processes: row.processes.filter(|_| self.is_crowd),
+            processes: row.processes.filter(|_| self.is_group),
             cgroup: Arc::clone(&row.cgroup),
             ..Row::default()
         }
@@ -60,29 +51,23 @@ pub fn subjects(interval: &Interval) -> Vec<Subject<'_>> {
     let rows = kinds.map(|kind| interval.rows(kind)).into_iter().find(|rows| !rows.is_empty());
     let rows = rows.unwrap_or_default();
     let mut subjects: Vec<Subject> = Vec::with_capacity(rows.len());
-    let mut crowds = BTreeMap::new();
+    let mut groups = BTreeMap::new();
     for row in rows {
         let next = subjects.len();
         let place = match is_short_lived(row, interval.interval_ns) {
-            true => *crowds.entry((&row.comm, &row.cgroup.cgroup, row.in_tree)).or_insert(next),
+            true => *groups.entry((&row.comm, &row.cgroup.cgroup, row.in_tree)).or_insert(next),
             false => next,
         };
-        let Some(crowd) = subjects.get_mut(place) else {
-            subjects.push(Subject { row: Cow::Borrowed(row), is_crowd: false });
+        let Some(group) = subjects.get_mut(place) else {
+            subjects.push(Subject { row: Cow::Borrowed(row), is_group: false });
             continue;
         };
-        crowd.is_crowd = true;
-        let sum = crowd.row.to_mut();
+        group.is_group = true;
+        let sum = group.row.to_mut();
         sum.processes = Some(sum.processes.unwrap_or(1).saturating_add(1));
-        sum.usage += &row.usage;
-        for place in &row.places {
-            match sum.places.iter_mut().find(|known| known.cpu == place.cpu) {
-                Some(known) => {
-                    (known.run, known.runq) = (known.run + place.run, known.runq + place.runq)
-                }
-                None => sum.places.push(*place),
-            }
-        }
+        let first = (sum.pid, sum.tid, sum.started_at, sum.process_key.take());
+        *sum += row;
+        (sum.pid, sum.tid, sum.started_at, sum.process_key) = first;
     }
     subjects
 }

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::holders::Holders;
-use super::subject::{Subject, SubjectKey};
+use super::subject::Subject;
 use super::words::{about, cgroup_name, name, percent, ran};
 use super::{Tally, portion, reaches};
-use crate::record::{Finding, FindingKind, Interval, Row};
+use crate::record::{Finding, FindingKind, Interval, Row, RowId};
 use crate::units::{CpuId, Nanos};
 
 const MAX_CULPRITS: usize = 6;
@@ -35,7 +35,7 @@ pub struct Contention {
 
 #[derive(Debug)]
 struct Culprit {
-    key: SubjectKey,
+    key: RowId,
     who: Row,
     /// Its part of the victim's cost.
     blame: Nanos,
@@ -97,7 +97,7 @@ impl<'a> Scene<'a> {
             found.under_quota = row.quota_pct.map_or(Nanos::ZERO, |_| found.cost);
             let culprit = |(index, blame): (usize, Nanos)| {
                 let subject = &self.subjects[index];
-                Culprit { key: subject.key(), who: subject.who(), blame }
+                Culprit { key: subject.id(), who: subject.who(), blame }
             };
             found.culprits = held.blame.into_iter().take(MAX_CULPRITS).map(culprit).collect();
         } else if reaches(wait + run, 125, length) && reaches(run, 50, length) {
@@ -227,13 +227,13 @@ impl Throttled {
 
 /// The findings of both kinds. Each needs a view of all subjects.
 pub(super) fn findings(
-    tallies: &BTreeMap<SubjectKey, Box<Tally>>,
+    tallies: &BTreeMap<RowId, Box<Tally>>,
     is_chosen: &dyn Fn(&Row) -> bool,
     floor: Nanos,
 ) -> Vec<Finding> {
     let chosen = || tallies.iter().filter(|(_, tally)| is_chosen(&tally.who));
     let mut findings = Vec::new();
-    let mut blamed = BTreeSet::new();
+    let mut blamed = BTreeSet::<&RowId>::new();
     let mut crowded = Vec::new();
     for (key, tally) in chosen() {
         let Tally { who, contention, throttled, .. } = &**tally;

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use jiff::{Span, SpanRelativeTo};
 use regex_lite::Regex;
+use strum::VariantArray;
 
 use crate::output::columns::{COLUMNS, Column};
 use crate::output::fields::Fields;
@@ -18,7 +21,7 @@ use crate::system::sink::Sink;
 #[command(next_help_heading = "Rows")]
 pub struct RowOptions {
     /// What a row is
-    #[arg(long, value_enum, default_value_t, value_name = "KIND")]
+    #[arg(long, value_parser = one_of::<RowKind>(), default_value_t, value_name = "KIND")]
     pub by: RowKind,
     /// List only these processes, and list them even while they sleep
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
@@ -80,7 +83,7 @@ pub struct OutputOptions {
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Write only these types of record
-    #[arg(long, value_enum, value_name = "TYPE,...", value_delimiter = ',')]
+    #[arg(long, value_parser = one_of::<RecordType>(), value_name = "TYPE,...", value_delimiter = ',')]
     pub records: Option<Vec<RecordType>>,
     /// Write only these keys or columns. Start with + to add them to the default ones
     #[arg(long, value_name = "KEY,...")]
@@ -104,18 +107,28 @@ impl OutputOptions {
     pub fn row_kinds(&self, by: RowKind) -> Vec<RowKind> {
         let records = self.records_of_totals().unwrap_or_default();
         let is_named = |kind: &RowKind| records.contains(&kind.total(&Row::default()).into());
-        let named: Vec<RowKind> =
-            RowKind::value_variants().iter().copied().filter(is_named).collect();
+        let named: Vec<RowKind> = RowKind::VARIANTS.iter().copied().filter(is_named).collect();
         if named.is_empty() { vec![by] } else { named }
     }
+}
+
+/// Takes the name of any variant of `T`.
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + Copy + Send + Sync + Into<&'static str>,
+{
+    PossibleValuesParser::new(T::VARIANTS.iter().map(|&variant| variant.into())).map(|name| {
+        *T::VARIANTS.iter().find(|&&variant| variant.into() == name).expect("clap checked the name")
+    })
 }
 
 /// Parses a time such as `250ms` or `1.5s`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        Err(_) => humantime::parse_duration(text)
-            .map_err(|error| format!("{error}; write a time like 250ms, 2s or 5m")),
+        Err(_) => (text.trim().parse::<Span>())
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())?.try_into())
+            .map_err(|_| "write a time like 250ms, 2s or 5m".into()),
     }
 }
 

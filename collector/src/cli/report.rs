@@ -5,16 +5,13 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 
-use super::options::{Format, OutputOptions, RowOptions};
+use super::options::{Format, OutputOptions, RowOptions, parse_duration};
 use super::{BadUsage, say};
 use crate::analysis::write_findings;
 use crate::output::json::JsonLines;
 use crate::output::table::Table;
-use crate::record::{Comparison, RecordType};
+use crate::record::{Comparison, RecordType, Timestamp};
 use crate::report::compare::compare;
 use crate::report::text::write_comparison_table;
 use crate::report::{HostReport, Query, Report, html};
@@ -169,12 +166,13 @@ fn write_page(path: &Path, page: &str) -> Result<()> {
 /// Records and tables are in UTC, so a time without an offset is too.
 fn parse_time(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
-    let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let ago = || {
         let span = text.trim_start_matches('-').trim_end_matches("ago");
-        Timestamp::now().checked_sub(humantime::parse_duration(span).ok()?).ok()
+        // A bare number could be meant as seconds since 1970.
+        let span = parse_duration(span).ok().filter(|_| span.trim().parse::<f64>().is_err())?;
+        Some(Timestamp::now().before(span.into()))
     };
-    text.parse().ok().or_else(in_utc).or_else(ago).ok_or_else(|| {
+    text.parse().ok().or_else(ago).ok_or_else(|| {
         "write a time like 2027-03-01T14:05:00Z, \"2027-03-01 15:05+01:00\" or 2027-03-01, or 10m \
          for ten minutes ago"
             .into()
@@ -187,12 +185,12 @@ mod tests {
 
     #[test]
     fn times_read_as_people_type_them() {
-        let noon = Timestamp::from_second(1_803_902_400);
+        let noon = jiff::Timestamp::from_second(1_803_902_400).map(Timestamp);
         for text in ["2027-03-01T12:00:00Z", "2027-03-01 13:00+01:00", "2027-03-01 12:00"] {
             assert_eq!(parse_time(text).ok(), noon.as_ref().ok().copied(), "{text}");
         }
         for text in ["1h", "-1h", "60min ago"] {
-            let age = parse_time(text).unwrap().duration_until(Timestamp::now());
+            let age = parse_time(text).unwrap().0.duration_until(jiff::Timestamp::now());
             assert_eq!(age.as_hours(), 1, "{text}");
         }
         for text in ["", "12:00", "1803902400", "01/03/2027"] {

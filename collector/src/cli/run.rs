@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use procfreq_zones::protocol::Ledger;
@@ -22,7 +21,7 @@ use crate::output::prose::{write_command, write_gaps, write_notes};
 use crate::output::table::Table;
 use crate::output::zones::write_zones;
 use crate::record::{
-    Command, Finding, Interval, Notice, Record, Row, RowKind, Start, Zone, timestamp,
+    Command, Finding, Interval, Notice, Record, Row, RowKind, Start, Timestamp, Zone,
 };
 use crate::system::child::{Ended, Launcher};
 use crate::system::sink::Sink;
@@ -53,7 +52,7 @@ pub struct Args {
 
 /// One run of the command.
 struct Outcome {
-    ts: String,
+    ts: Timestamp,
     notices: Vec<Notice>,
     rows: BTreeMap<RowKind, Vec<Row>>,
     zones: Vec<Zone>,
@@ -89,7 +88,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
         filtered: session.start_record().filtered || args.rows.ranking().hides(),
         ..session.start_record().clone()
     };
-    let started_at = timestamp(SystemTime::now());
+    let started_at = Timestamp::now();
     for repetition in 1..=args.repeat {
         if repetition > 1 {
             session.cut()?;
@@ -116,7 +115,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
         match &json {
             Some(json) => {
                 if repetition == 1 {
-                    json.write(&mut sink, &started_at, Record::Start(&start))?;
+                    json.write(&mut sink, started_at, Record::Start(&start))?;
                 }
                 write_json(&mut sink, json, &outcome)?;
             }
@@ -195,7 +194,7 @@ fn write_json(sink: &mut Sink, json: &JsonLines, outcome: &Outcome) -> io::Resul
         .chain(outcome.zones.iter().map(Record::Zone))
         .chain(outcome.findings.iter().map(Record::Finding))
         .chain([Record::Command(&outcome.command)])
-        .try_for_each(|record| json.write(sink, &outcome.ts, record))
+        .try_for_each(|record| json.write(sink, outcome.ts, record))
 }
 
 fn write_table(

@@ -98,7 +98,7 @@ fn tighten(schema: &mut Schema) {
 
 #[cfg(test)]
 mod tests {
-    use clap::ValueEnum;
+    use strum::VariantArray;
 
     use super::*;
     use crate::record::RecordType;
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn every_type_is_defined_and_nothing_is_null() {
         let schema = schema().unwrap();
-        assert_eq!(schema["$defs"].as_object().unwrap().len(), RecordType::value_variants().len());
+        assert_eq!(schema["$defs"].as_object().unwrap().len(), RecordType::VARIANTS.len());
         assert!(!schema.to_string().contains("null"));
     }
 

@@ -1,14 +1,15 @@
 //! JSON lines.
 
 use std::io::{self, Write};
-use std::time::SystemTime;
 
-use serde::Serialize;
-use serde_json::ser::{Formatter, Serializer};
+use serde::Serializer;
+use serde_json::value::RawValue;
+use serde_with::de::DeserializeAsWrap;
+use serde_with::{Map, Same};
 
 use super::fields::{ENVELOPE, Fields};
 use super::text::is_unsafe;
-use crate::record::{Interval, Line, Origin, Record, RecordType, Start, timestamp};
+use crate::record::{Interval, Line, Origin, Record, RecordType, Start, Timestamp};
 
 const USUAL_LINE_BYTES: usize = 1024;
 
@@ -31,7 +32,7 @@ fn is_context(kind: RecordType) -> bool {
 
 impl JsonLines {
     /// Writes a record that belongs to no interval.
-    pub fn write(&self, out: &mut impl Write, ts: &str, record: Record) -> io::Result<()> {
+    pub fn write(&self, out: &mut impl Write, ts: Timestamp, record: Record) -> io::Result<()> {
         self.write_line(
             out,
             &Line { record, ts, seq: None, interval_ns: None, origin: &self.origin },
@@ -39,7 +40,7 @@ impl JsonLines {
     }
 
     pub fn write_start(&self, out: &mut impl Write, start: &Start) -> io::Result<()> {
-        self.write(out, &timestamp(SystemTime::now()), Record::Start(start))
+        self.write(out, Timestamp::now(), Record::Start(start))
     }
 
     pub fn write_interval(&self, out: &mut impl Write, interval: &Interval) -> io::Result<()> {
@@ -47,7 +48,7 @@ impl JsonLines {
         interval.records().try_for_each(|record| {
             self.write_line(
                 out,
-                &Line { record, ts: &interval.ts, seq, interval_ns, origin: &self.origin },
+                &Line { record, ts: interval.ts, seq, interval_ns, origin: &self.origin },
             )
         })
     }
@@ -58,27 +59,23 @@ impl JsonLines {
             return Ok(());
         }
         let mut text = Vec::with_capacity(USUAL_LINE_BYTES);
+        serde_json::to_writer(&mut text, line)?;
         if self.is_narrowed(kind) {
-            self.write_narrowed(&mut text, line)?;
-        } else {
-            serde_json::to_writer(&mut text, line)?;
+            text = self.narrow(&text)?;
         }
         write_escaped(out, &text)?;
         out.write_all(b"\n")
     }
 
-    fn write_narrowed(&self, out: &mut impl Write, line: &Line) -> io::Result<()> {
-        let mut text = Vec::with_capacity(USUAL_LINE_BYTES);
-        line.serialize(&mut Serializer::with_formatter(&mut text, EntryPerLine::default()))?;
-        let mut separator: &[u8] = b"{";
-        for entry in str::from_utf8(&text).map_err(io::Error::other)?.lines() {
-            let key = entry.split('"').nth(1).unwrap_or_default();
-            if ENVELOPE.contains(&key) || self.fields.names(key) {
-                out.write_all(std::mem::replace(&mut separator, b","))?;
-                out.write_all(entry.as_bytes())?;
-            }
-        }
-        out.write_all(b"}")
+    /// Values stay as they are written, which costs a fraction of a `serde_json::Value`.
+    fn narrow(&self, object: &[u8]) -> serde_json::Result<Vec<u8>> {
+        let entries: DeserializeAsWrap<Vec<(&str, &RawValue)>, Map<Same, Same>> =
+            serde_json::from_slice(object)?;
+        let is_kept = |(key, _): &(&str, _)| ENVELOPE.contains(key) || self.fields.names(key);
+        let mut text = Vec::with_capacity(object.len());
+        serde_json::Serializer::new(&mut text)
+            .collect_map(entries.into_inner().into_iter().filter(is_kept))?;
+        Ok(text)
     }
 
     /// `--fields` leaves context records whole, unless they are all that was asked for.
@@ -98,33 +95,6 @@ fn write_escaped(out: &mut impl Write, json: &[u8]) -> io::Result<()> {
         true => write!(out, "\\u{:04x}", u32::from(c)),
         false => out.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()),
     })
-}
-
-/// Writes an object without its braces, and each of its entries on a line. JSON escapes every other
-/// line end, so entries can be picked out at a fraction of the cost of a `serde_json::Value`.
-#[derive(Default)]
-struct EntryPerLine {
-    depth: usize,
-}
-
-impl Formatter for EntryPerLine {
-    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-        self.depth += 1;
-        out.write_all(if self.depth == 1 { b"" } else { b"{" })
-    }
-
-    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-        self.depth -= 1;
-        out.write_all(if self.depth == 0 { b"" } else { b"}" })
-    }
-
-    fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        match (first, self.depth) {
-            (true, _) => Ok(()),
-            (false, 1) => out.write_all(b"\n"),
-            (false, _) => out.write_all(b","),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -159,7 +129,7 @@ mod tests {
     fn what_a_terminal_would_act_on_is_escaped() {
         let row = Row { comm: Some("é\u{9b}2J\u{202e}\u{2028}".into()), ..Row::default() };
         let mut out = Vec::new();
-        JsonLines::default().write(&mut out, "", Record::Process(&row)).unwrap();
+        JsonLines::default().write(&mut out, Timestamp::now(), Record::Process(&row)).unwrap();
         let text = String::from_utf8(out).unwrap();
         assert!(text.contains(r#""é\u009b2J\u202e\u2028""#), "{text}");
         assert_eq!(serde_json::from_str::<Row>(&text).unwrap(), row);

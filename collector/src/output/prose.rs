@@ -36,7 +36,7 @@ fn write_note(out: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
 /// One line on the whole host in one interval.
 pub fn headline(interval: &Interval) -> String {
     let summary = &interval.summary;
-    let (time, busy) = (plain(interval.time_of_day()), busy(summary));
+    let (time, busy) = (interval.ts.time_of_day(), busy(summary));
     let frequency = describe(&summary.frequency);
     let (length, switches) = (interval.interval_ns, summary.switches);
     format!("{time}Z  {length}  {busy}  {frequency}  {switches} switches")

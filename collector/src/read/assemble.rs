@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::line::{Body, Line, Stamp};
 use super::{Item, Standalone};
-use crate::record::{Interval, Origin};
+use crate::record::{Interval, Origin, Timestamp};
 
 /// An interval waits this many lines for stragglers, once its summary or its successor is there.
 const GRACE_LINES: u64 = 1_000;
@@ -51,7 +51,7 @@ struct Run {
     /// The first and last `seq` of each unbroken series that has left the queue.
     closed: BTreeMap<u64, u64>,
     /// The `ts` and `seq` of its newest interval.
-    newest: (String, u64),
+    newest: (Timestamp, u64),
 }
 
 impl Assembler {
@@ -63,9 +63,9 @@ impl Assembler {
         let body = match body {
             Body::Other => return Ok(()),
             Body::Standalone(Standalone::Finding(_) | Standalone::Notice(_)) if is_timed => body,
-            Body::Standalone(lone) => {
+            Body::Standalone(item) => {
                 self.fingerprints.insert(fingerprint).then_some(()).ok_or(REPEATED)?;
-                self.enqueue(run, Item::Standalone(stamp.ts.clone(), lone));
+                self.enqueue(run, Item::Standalone(stamp.ts, item));
                 return Ok(());
             }
             _ => body,
@@ -148,12 +148,12 @@ impl Assembler {
             None => {}
         }
         if is_newest {
-            run.newest = (stamp.ts.clone(), seq);
+            run.newest = (stamp.ts, seq);
         }
         let ticket = self.served + self.queue.len();
         run.open.insert(seq, ticket);
         let interval_ns = stamp.interval_ns.unwrap_or_default();
-        let interval = Interval { seq, ts: stamp.ts.clone(), interval_ns, ..Interval::default() };
+        let interval = Interval { seq, ts: stamp.ts, interval_ns, ..Interval::default() };
         self.enqueue(index, Item::Interval(Box::new(interval)));
         Ok(ticket)
     }

@@ -3,17 +3,21 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use foldhash::quality::FixedState;
-use serde::de::DeserializeOwned;
+use serde::Deserializer;
+use serde::de::Error;
 use serde_json::Value;
 
 use super::Standalone;
-use super::flat::{CgroupCache, Flat};
-use super::quick::Quick;
-use crate::record::{Core, Cpu, Origin, Package, Row, RowKind, SCHEMA, Summary};
+use super::envelope::Envelope;
+use crate::record::{
+    CgroupKeys, Core, Cpu, Origin, Package, Row, RowKind, SCHEMA, Summary, Text, Timestamp,
+};
 use crate::units::Nanos;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
+const NO_RECORD: &str = "not a procfreq record";
 const USUAL_LINE_BYTES: usize = 512;
 /// Up to here a floating-point number that looks whole stands for a `u64`.
 const MAX_WHOLE: f64 = u64::MAX as f64;
@@ -45,7 +49,7 @@ pub struct Line {
 #[derive(Debug)]
 pub struct Stamp {
     pub origin: Arc<Origin>,
-    pub ts: String,
+    pub ts: Timestamp,
     pub seq: Option<u64>,
     pub interval_ns: Option<Nanos>,
 }
@@ -87,10 +91,10 @@ pub fn parse_block(bytes: &[u8]) -> Block {
 /// Shares what the lines of one block have in common.
 #[derive(Default)]
 struct Parser {
-    quick: Quick,
-    stamp: Option<Arc<Stamp>>,
+    /// With its `ts` as it was written.
+    stamp: Option<(Arc<Stamp>, String)>,
     origins: Vec<Arc<Origin>>,
-    cgroups: CgroupCache,
+    cgroups: HashSet<Arc<CgroupKeys>>,
 }
 
 impl Parser {
@@ -103,56 +107,48 @@ impl Parser {
             let mut value: Value = serde_json::from_str(text)
                 .map_err(|error| if error.is_eof() { "cut short" } else { "not valid JSON" })?;
             tidy(&mut value);
+            let object = value.as_object_mut().ok_or("not a JSON object")?;
+            let kind = object.shift_remove("type").ok_or(NO_RECORD)?;
+            object.shift_insert(0, "type".into(), kind);
             self.parse_object(&value.to_string()).map_err(|error| explain(&value, &error))
         })
     }
 
     fn parse_object(&mut self, text: &str) -> serde_json::Result<Line> {
-        fn whole<T: DeserializeOwned>(text: &str) -> serde_json::Result<Box<T>> {
-            serde_json::from_str(text)
+        let mut envelope = Envelope::default();
+        let mut input = serde_json::Deserializer::from_str(text);
+        let body = input.deserialize_map(&mut envelope)?;
+        input.end()?;
+        if let Some(schema) = envelope.schema.filter(|&schema| schema > SCHEMA) {
+            return Err(Error::custom(format!("schema {schema} needs a newer procfreq")));
         }
-        let refuse = |reason: String| Err(serde::de::Error::custom(reason));
-        let mut flat: Flat =
-            self.quick.parse(text).map_or_else(|| serde_json::from_str(text), Ok)?;
-        if let Some(schema) = flat.schema.filter(|&schema| schema > SCHEMA) {
-            return refuse(format!("schema {schema} needs a newer procfreq"));
-        }
-        let is_timed = flat.seq.is_some() || flat.interval_ns.is_some();
-        let kind = flat.r#type.take();
-        let mut row = |kind, is_total: bool| match flat.take_row(&mut self.cgroups) {
-            row if is_total || !is_timed => {
+        let is_timed = envelope.seq.is_some() || envelope.interval_ns.is_some();
+        let mut body = match body {
+            Some(Body::Row(kind, row)) if !is_timed => {
                 Body::Standalone(Standalone::Total(kind, Box::new(row)))
             }
-            row => Body::Row(kind, row),
+            Some(body) => body,
+            None if envelope.schema.is_some() => Body::Other,
+            None => return Err(Error::custom(NO_RECORD)),
         };
-        let body = match kind.as_deref() {
-            Some("process") => row(RowKind::Process, false),
-            Some("thread") => row(RowKind::Thread, false),
-            Some("comm") => row(RowKind::Comm, false),
-            Some("cgroup") => row(RowKind::Cgroup, false),
-            Some("process_total") => row(RowKind::Process, true),
-            Some("cpu") => Body::Cpu(flat.take_cpu()),
-            Some("summary") => Body::Summary(flat.take_summary()),
-            Some("core") => Body::Core(whole(text)?),
-            Some("package") => Body::Package(whole(text)?),
-            Some("start") => Body::Standalone(Standalone::Start(whole(text)?)),
-            Some("command") => Body::Standalone(Standalone::Command(whole(text)?)),
-            Some("finding") => Body::Standalone(Standalone::Finding(whole(text)?)),
-            Some("notice") => Body::Standalone(Standalone::Notice(*whole(text)?)),
-            Some(_) if flat.schema.is_some() => Body::Other,
-            _ => return refuse("not a procfreq record".into()),
-        };
+        if let Body::Row(_, Row { cgroup, .. }) = &mut body {
+            match self.cgroups.get(cgroup) {
+                Some(shared) => *cgroup = Arc::clone(shared),
+                None => drop(self.cgroups.insert(Arc::clone(cgroup))),
+            }
+        }
         let fingerprint = FixedState::default().hash_one(text);
-        Ok(Line { stamp: self.stamp(&flat, text), fingerprint, body })
+        Ok(Line { stamp: self.stamp(&envelope, text), fingerprint, body })
     }
 
-    fn stamp(&mut self, flat: &Flat, text: &str) -> Arc<Stamp> {
+    fn stamp(&mut self, envelope: &Envelope, text: &str) -> Arc<Stamp> {
+        let Envelope { hostname, run_id, ts, seq, interval_ns, .. } = envelope;
         let [hostname, run_id, ts] =
-            [&flat.hostname, &flat.run_id, &flat.ts].map(|text| text.as_deref().unwrap_or(""));
+            [hostname, run_id, ts].map(|text| text.as_ref().map_or("", |Text(text)| text));
         let is_origin = |origin: &Origin| origin.run_id == run_id && origin.hostname == hostname;
-        let (seq, interval_ns) = (flat.seq, flat.interval_ns);
-        if let Some(last) = &self.stamp
-            && (last.seq, last.interval_ns, last.ts.as_str()) == (seq, interval_ns, ts)
+        let (seq, interval_ns) = (*seq, *interval_ns);
+        if let Some((last, last_ts)) = &self.stamp
+            && (last.seq, last.interval_ns, last_ts.as_str()) == (seq, interval_ns, ts)
             && is_origin(&last.origin)
         {
             return Arc::clone(last);
@@ -166,7 +162,10 @@ impl Parser {
                 self.origins.push(Arc::clone(&origin));
                 origin
             });
-        Arc::clone(self.stamp.insert(Arc::new(Stamp { origin, ts: ts.into(), seq, interval_ns })))
+        let stamp =
+            Arc::new(Stamp { origin, ts: ts.parse().unwrap_or_default(), seq, interval_ns });
+        self.stamp = Some((Arc::clone(&stamp), ts.into()));
+        stamp
     }
 }
 
@@ -189,10 +188,16 @@ fn tidy(value: &mut Value) {
 
 /// Why valid JSON is no record, naming the key at fault if there is one.
 fn explain(value: &Value, error: &serde_json::Error) -> String {
-    let is_bad = |(key, value): &(&String, &Value)| {
-        serde_json::from_str::<Flat>(&serde_json::json!({ *key: value }).to_string()).is_err()
+    // The error has a position in the text, which lies in the entry at fault.
+    let mut end = 0;
+    let holds_error = |(key, value): &(&String, &Value)| {
+        end += serde_json::json!({ *key: value }).to_string().len() - 1;
+        end >= error.column()
     };
-    let bad = value.as_object().and_then(|object| object.iter().find(is_bad));
+    let bad = value
+        .as_object()
+        .filter(|_| error.column() > 0)
+        .and_then(|object| object.iter().find(holds_error));
     let message = match bad {
         Some((key, value)) => format!("{key} cannot be {value}"),
         None => error.to_string(),

@@ -4,9 +4,8 @@
 //! `assemble` gathers the records into intervals.
 
 mod assemble;
-mod flat;
+mod envelope;
 mod line;
-mod quick;
 mod skipped;
 mod source;
 #[cfg(test)]
@@ -21,14 +20,14 @@ use anyhow::Result;
 use self::assemble::Assembler;
 pub use self::skipped::Skipped;
 use self::source::Source;
-use crate::record::{Command, Finding, Interval, Notice, Origin, Row, RowKind, Start};
+use crate::record::{Command, Finding, Interval, Notice, Origin, Row, RowKind, Start, Timestamp};
 
 /// What a recording holds.
 #[derive(Debug)]
 pub enum Item {
     Interval(Box<Interval>),
     /// A record that belongs to no interval, and its `ts`.
-    Standalone(String, Standalone),
+    Standalone(Timestamp, Standalone),
 }
 
 #[derive(Debug)]

@@ -19,6 +19,7 @@ fn full<T: schemars::JsonSchema + serde::de::DeserializeOwned>(seed: u64) -> T {
         let candidates = [
             json!(n),
             json!("probe"),
+            json!("2027-01-01T00:00:00.001Z"),
             json!(true),
             json!([n]),
             json!({"100": n}),
@@ -35,7 +36,7 @@ fn full<T: schemars::JsonSchema + serde::de::DeserializeOwned>(seed: u64) -> T {
 fn interval(seq: u64) -> Interval {
     Interval {
         seq,
-        ts: format!("2027-01-01T00:00:{:02}Z", seq % 60),
+        ts: format!("2027-01-01T00:00:{:02}Z", seq % 60).parse().unwrap(),
         interval_ns: crate::units::Nanos(1_000_000_000),
         rows: [(RowKind::Process, vec![full(seq), full(seq + 100)])].into(),
         cpus: vec![full::<Cpu>(seq)],
@@ -56,7 +57,7 @@ fn origin(host: &str) -> Origin {
 fn recording(host: &str, count: u64) -> String {
     let json = JsonLines { origin: origin(host), ..JsonLines::default() };
     let mut out = Vec::new();
-    json.write(&mut out, "2027-01-01T00:00:00Z", Record::Start(&full(1))).unwrap();
+    json.write(&mut out, "2027-01-01T00:00:00Z".parse().unwrap(), Record::Start(&full(1))).unwrap();
     (1..=count).for_each(|seq| json.write_interval(&mut out, &interval(seq)).unwrap());
     String::from_utf8(out).unwrap()
 }
@@ -123,7 +124,7 @@ fn harmless_changes_change_nothing() {
 fn zones_and_comparisons_are_passed_over() {
     let mut text = recording("h", 1).into_bytes();
     let json = JsonLines { origin: origin("h"), ..JsonLines::default() };
-    json.write(&mut text, "2027-01-01T00:00:02Z", Record::Zone(&full(1))).unwrap();
+    json.write(&mut text, "2027-01-01T00:00:02Z".parse().unwrap(), Record::Zone(&full(1))).unwrap();
     text.extend(br#"{"type":"comparison","change_ns":-5,"schema":1}"#);
     let (intervals, reader) = read(text).unwrap();
     assert!(intervals == expected("h", 1) && reader.skipped().is_empty());

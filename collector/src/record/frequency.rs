@@ -4,9 +4,11 @@ use std::ops::AddAssign;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
 
-use crate::units::{Cycles, Nanos};
+use super::Figures;
+use super::combine::{derived, sum};
+use super::figure::figures;
+use crate::units::{Cycles, Nanos, mul_div};
 
 /// How a frequency was measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -21,21 +23,24 @@ pub enum MhzSource {
     Probe,
 }
 
-/// Effective frequency while on a CPU. Live records have all of these keys or none.
-#[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Frequency {
-    /// Effective frequency while on a CPU: 1000 × `cycles` / `measured_ns`.
-    pub mhz: Option<u64>,
-    /// ± MHz that hold the true value at least 19 times in 20.
-    pub mhz_error: Option<u64>,
-    /// How it was measured.
-    pub mhz_source: Option<MhzSource>,
-    /// Core cycles received.
-    pub cycles: Option<Cycles>,
-    /// The on-CPU time that `cycles` covers, stolen time left out.
-    pub measured_ns: Option<Nanos>,
+figures! {
+    /// Effective frequency while on a CPU. Live records have all of these keys or none.
+    #[derive(Clone, Copy)]
+    pub struct Frequency {
+        /// Effective frequency while on a CPU: 1000 × `cycles` / `measured_ns`.
+        mhz: Option<u64>, derived, Count "MHZ";
+        /// ± MHz that hold the true value at least 19 times in 20.
+        mhz_error: Option<u64>, derived, Count "+-";
+        /// How it was measured.
+        mhz_source: Option<MhzSource>, derived, List "SOURCE";
+        /// Core cycles received.
+        cycles: Option<Cycles>, sum, Count "CYCLES", metric "cycles_total";
+        /// The on-CPU time that `cycles` covers, stolen time left out.
+        measured_ns: Option<Nanos>, sum, Share "MEASURED", metric "measured_seconds_total";
+        /// The error of a sum, before it is rounded to `mhz_error`. Not written.
+        #[serde(skip)]
+        error: Option<Cycles>, sum;
+    }
 }
 
 impl Frequency {
@@ -52,6 +57,7 @@ impl Frequency {
             mhz_source: source,
             cycles: Some(cycles),
             measured_ns: Some(measured),
+            error: None,
         }
     }
 
@@ -62,23 +68,30 @@ impl Frequency {
         Some(self.cycles?.0 as f64 * stretch.unwrap_or(1.0).max(1.0))
     }
 
-    /// Cycles, their error and the time they cover.
-    fn amounts(&self) -> Option<(Cycles, Cycles, Nanos)> {
-        let measured = self.measured_ns?;
-        let error = self.mhz_error.unwrap_or(0).saturating_mul(measured.0) / 1000;
-        Some((self.cycles?, Cycles(error), measured))
+    pub(super) fn add(&mut self, other: &Self) {
+        *self += *other;
+    }
+
+    /// A copy that has its error in cycles. `None` if it lacks the amounts that add up.
+    fn summable(self) -> Option<Self> {
+        let measured = self.cycles.and(self.measured_ns)?;
+        let in_cycles = self.mhz_error.and_then(|mhz| mul_div(mhz, measured.0, 1000)).map(Cycles);
+        Some(Self { error: self.error.or(in_cycles), ..self })
     }
 }
 
 /// Adds cycles and time; MHz are never averaged. Errors may share a cause, so they add in full.
+/// A part without a frequency is passed over: `measured_ns` says what the sum covers.
 impl AddAssign for Frequency {
     fn add_assign(&mut self, other: Self) {
-        match (self.amounts(), other.amounts()) {
-            (Some(a), Some(b)) => {
-                let source = self.mhz_source.filter(|_| self.mhz_source == other.mhz_source);
-                let has_error = self.mhz_error.and(other.mhz_error).is_some();
-                *self = Self::new(source, a.0 + b.0, a.1 + b.1, a.2 + b.2);
-                self.mhz_error = self.mhz_error.filter(|_| has_error);
+        match (self.summable(), other.summable()) {
+            (Some(mut sum), Some(other)) => {
+                sum.combine(&other);
+                let Self { cycles, error, measured_ns, .. } = sum;
+                let source = sum.mhz_source.filter(|_| sum.mhz_source == other.mhz_source);
+                let [cycles, in_cycles] = [cycles, error].map(Option::unwrap_or_default);
+                let new = Self::new(source, cycles, in_cycles, measured_ns.unwrap_or_default());
+                *self = Self { mhz_error: error.and(new.mhz_error), error, ..new };
             }
             (None, Some(_)) => *self = other,
             (_, None) => {}
@@ -98,6 +111,21 @@ mod tests {
         sum += Frequency::new(source, Cycles(1_000), Cycles(140), Nanos(1_000));
         sum += Frequency::default();
         assert_eq!((sum.mhz, sum.mhz_error, sum.mhz_source), (Some(3700), Some(50), source));
+    }
+
+    #[test]
+    fn the_error_of_a_long_sum_is_rounded_once() {
+        let second = |error: u64| {
+            Frequency::new(
+                None,
+                Cycles(3_000_000_000),
+                Cycles(error * 1_000_000),
+                Nanos(1_000_000_000),
+            )
+        };
+        let mut sum = Frequency::default();
+        (0..3600).for_each(|n| sum += second(if n < 100 { 40 } else { 80 }));
+        assert_eq!(sum.mhz_error, Some(79));
     }
 
     #[test]

@@ -2,24 +2,30 @@
 //!
 //! A figure that was not measured is `None` or an empty map, and is left out of the JSON.
 
+mod combine;
 mod comparison;
+mod figure;
 mod filter;
 mod frequency;
 mod host;
+mod id;
 mod row;
+mod time;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use self::comparison::{Comparison, Per, Verdict};
+pub use self::figure::{Figure, Figures, Text, Unit, Value};
 pub use self::filter::Filter;
 pub use self::frequency::{Frequency, MhzSource};
 pub use self::host::{Core, Cpu, Package, Start, Summary};
+pub use self::id::RowId;
 pub use self::row::{CgroupKeys, Place, Row, RowKind, Usage};
+pub use self::time::Timestamp;
 use crate::units::Nanos;
 
 /// The value of `schema` in every record.
@@ -28,11 +34,6 @@ pub const SCHEMA: u32 = 1;
 /// `PROC_PID_INIT_INO`: the value of `pid_namespace` on the host itself.
 pub const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-/// A time as records have it.
-pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
-}
-
 /// One line of output.
 #[skip_serializing_none]
 #[derive(Debug, Serialize, JsonSchema)]
@@ -40,7 +41,7 @@ pub struct Line<'a> {
     #[serde(flatten)]
     pub record: Record<'a>,
     /// When the record was made or, for an interval, when that ended. RFC 3339, UTC.
-    pub ts: &'a str,
+    pub ts: Timestamp,
     /// The interval's number, from 1.
     pub seq: Option<u64>,
     /// The interval's length, as measured.
@@ -54,9 +55,9 @@ pub struct Line<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[strum_discriminants(
     name(RecordType),
-    derive(Hash, PartialOrd, Ord, Deserialize, clap::ValueEnum)
+    derive(Hash, PartialOrd, Ord, Deserialize, strum::IntoStaticStr, strum::VariantArray)
 )]
-#[strum_discriminants(serde(rename_all = "snake_case"), value(rename_all = "snake_case"))]
+#[strum_discriminants(serde(rename_all = "snake_case"), strum(serialize_all = "snake_case"))]
 pub enum Record<'a> {
     Start(&'a Start),
     Process(&'a Row),
@@ -93,8 +94,8 @@ pub struct Origin {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interval {
     pub seq: u64,
-    /// When it ended: RFC 3339, UTC.
-    pub ts: String,
+    /// When it ended.
+    pub ts: Timestamp,
     pub interval_ns: Nanos,
     /// One list for each kind of row that was asked for.
     pub rows: BTreeMap<RowKind, Vec<Row>>,
@@ -112,6 +113,10 @@ impl Interval {
         self.rows.get(&kind).map_or(&[], Vec::as_slice)
     }
 
+    pub fn row(&self, id: RowId) -> Option<&Row> {
+        self.rows(id.kind).iter().find(|row| row.id(id.kind) == id)
+    }
+
     /// Keeps the rows of `kinds`, and of the processes those that `filter` admits.
     /// Rows of the other kinds are made from admitted tasks in the first place.
     pub fn narrow(&mut self, kinds: &[RowKind], filter: &Filter) {
@@ -119,11 +124,6 @@ impl Interval {
         if let Some(processes) = self.rows.get_mut(&RowKind::Process) {
             processes.retain(|row| filter.admits_row(row));
         }
-    }
-
-    /// The hour, minute and second of its end, in UTC.
-    pub fn time_of_day(&self) -> &str {
-        self.ts.get(11..19).unwrap_or_default()
     }
 
     /// What went wrong with the measurement itself: the notices, and one for what was lost.

@@ -1,18 +1,32 @@
 //! Records about tasks: processes, threads, and their groups.
+//!
+//! These are the tables of figures. `figure.rs` says how to read a line of one.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
-
-use super::{Frequency, Record};
+use super::combine::{derived, largest, latest, sum, sum_buckets, sum_each, sum_present, union};
+use super::figure::figures;
+use super::{Figures, Frequency, Record, Timestamp};
 use crate::units::{CpuId, Cycles, Nanos};
 
 /// What a row stands for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case")]
 pub enum RowKind {
     #[default]
     Process,
@@ -35,49 +49,130 @@ impl RowKind {
     pub fn total(self, row: &Row) -> Record<'_> {
         if self == Self::Process { Record::ProcessTotal(row) } else { self.record(row) }
     }
+
+    /// Whether a row stands for any number of processes.
+    pub fn is_group(self) -> bool {
+        !matches!(self, Self::Process | Self::Thread)
+    }
 }
 
-/// A process, a thread, all processes of one name, or a cgroup.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Row {
-    /// The process ID in procfreq's PID namespace.
-    pub pid: Option<u32>,
-    /// The thread ID in procfreq's PID namespace.
-    pub tid: Option<u32>,
-    /// The task's name, which any user can choose.
-    pub comm: Option<String>,
-    /// Left out if the parent is outside procfreq's PID namespace.
-    pub ppid: Option<u32>,
-    /// The real user ID.
-    pub uid: Option<u32>,
-    /// When the process started. RFC 3339, UTC.
-    pub started_at: Option<String>,
-    /// Names the process uniquely, through PID reuse and reboots.
-    pub process_key: Option<String>,
-    /// How many threads the process has or, once it has exited, the most that it was seen to have in this interval.
-    pub threads: Option<u32>,
-    /// True in exactly one row of each process or thread: its last.
-    pub exited: Option<bool>,
-    /// How many processes were active in this group.
-    pub processes: Option<u64>,
-    #[serde(flatten)]
-    pub cgroup: Arc<CgroupKeys>,
-    /// The tightest CPU quota on the cgroup or an ancestor, in percent of one CPU.
-    pub quota_pct: Option<u64>,
-    /// Time for which that quota throttled the whole cgroup, summed over CPUs.
-    pub throttled_ns: Option<Nanos>,
-    /// Quota periods in which the cgroup was throttled.
-    pub throttled_periods: Option<u64>,
-    #[serde(flatten)]
-    pub usage: Usage,
-    /// Where it ran and waited. Not written: the hardware join uses it.
-    #[serde(skip)]
-    pub places: Vec<Place>,
-    /// It descends from the command that `run` started. Not written.
-    #[serde(skip)]
-    pub in_tree: bool,
+figures! {
+    /// A process, a thread, all processes of one name, or a cgroup.
+    #[derive(Clone)]
+    pub struct Row {
+        /// The process ID in procfreq's PID namespace.
+        pid: Option<u32>, latest, Id "PID";
+        /// The thread ID in procfreq's PID namespace.
+        tid: Option<u32>, latest, Id "TID";
+        /// The task's name, which any user can choose.
+        comm: Option<String>, latest, Text "COMM";
+        /// Left out if the parent is outside procfreq's PID namespace.
+        ppid: Option<u32>, latest, Id "PPID";
+        /// The real user ID.
+        uid: Option<u32>, latest, Id "UID";
+        /// When the process started. RFC 3339, UTC.
+        started_at: Option<Timestamp>, latest, Text "STARTED";
+        /// Names the process uniquely, through PID reuse and reboots.
+        process_key: Option<String>, latest, Text "KEY";
+        /// How many threads the process has or, once it has exited, the most that it was seen to have in this interval.
+        threads: Option<u32>, largest, Count "THR";
+        /// True in exactly one row of each process or thread: its last.
+        exited: Option<bool>, largest, Text "EXITED";
+        /// How many processes were active in this group.
+        processes: Option<u64>, largest, Count "PROCS";
+        #[serde(flatten)]
+        cgroup: Arc<CgroupKeys>, Arc::clone_from, ..CgroupKeys;
+        /// The tightest CPU quota on the cgroup or an ancestor, in percent of one CPU.
+        quota_pct: Option<u64>, latest, Count "QUOTA%";
+        /// Time for which that quota throttled the whole cgroup, summed over CPUs.
+        throttled_ns: Option<Nanos>, sum_present, Share "THROT", metric "throttled_seconds_total";
+        /// Quota periods in which the cgroup was throttled.
+        throttled_periods: Option<u64>, sum_present, Count "THROTTLES";
+        #[serde(flatten)]
+        usage: Usage, Usage::combine, ..Usage;
+        /// Where it ran and waited. Not written.
+        #[serde(skip)]
+        places: Vec<Place>, derived;
+        /// It descends from the command that `run` started. Not written.
+        #[serde(skip)]
+        in_tree: bool, bool::clone_from;
+    }
+}
+
+figures! {
+    /// A cgroup, and what its path tells.
+    #[derive(Clone, Eq, Hash)]
+    pub struct CgroupKeys {
+        /// The path from the root of the host's hierarchy.
+        cgroup: Option<String>, latest, Text "CGROUP";
+        /// The systemd unit.
+        unit: Option<String>, latest, Text "UNIT";
+        /// The ID that Docker, containerd, CRI-O or Podman gave the container.
+        container_id: Option<String>, latest, Text "CONTAINER";
+        /// The Kubernetes pod's name.
+        pod: Option<String>, latest, Text "POD";
+        /// The Kubernetes pod's namespace.
+        pod_namespace: Option<String>, latest, Text "NAMESPACE";
+        /// The Kubernetes pod's UID.
+        pod_uid: Option<String>, latest, Text "POD_UID";
+    }
+}
+
+figures! {
+    /// Where the time of some tasks went.
+    #[derive(Clone)]
+    pub struct Usage {
+        #[serde(flatten)]
+        frequency: Frequency, Frequency::add, ..Frequency;
+        /// Time on a CPU, summed over threads.
+        run_ns: Option<Nanos>, sum, Share "RUN", metric "run_seconds_total";
+        /// The part of `run_ns` that the hypervisor took.
+        steal_ns: Option<Nanos>, sum, Share "STEAL", metric "steal_seconds_total";
+        /// Runnable but not on a CPU, quota throttling included, summed over threads.
+        runq_ns: Option<Nanos>, sum, Share "WAIT", metric "runq_seconds_total";
+        /// The longest single wait for a CPU, or the part of it that lies in the interval.
+        runq_max_ns: Option<Nanos>, largest, Time "MAXWAIT";
+        /// Uninterruptible sleep, summed over threads.
+        blocked_ns: Option<Nanos>, sum, Share "BLOCK", metric "blocked_seconds_total";
+        /// Wall time in which none of its threads ran or was runnable.
+        idle_ns: Option<Nanos>, sum, Share "IDLE";
+        /// Times it left a CPU.
+        switches: Option<u64>, sum, Count "SWITCH", metric "switches_total";
+        /// Times it left a CPU while still runnable.
+        preemptions: Option<u64>, sum, Count "PREEMPT";
+        /// Moves between CPUs.
+        migrations: Option<u64>, sum, Count "MIGR";
+        /// Where it ran longest.
+        top_cpu: Option<CpuId>, derived, Id "CPU";
+        /// Where it waited longest.
+        runq_cpu: Option<CpuId>, derived, Id "WAITCPU";
+        /// Times it was woken from sleep.
+        wakeups: Option<u64>, sum, Count "WAKE", metric "wakeups_total";
+        /// Wakeups by a timer.
+        wakeups_timer: Option<u64>, sum, Count "W_TIMER";
+        /// Wakeups by an interrupt other than a timer.
+        wakeups_irq: Option<u64>, sum, Count "W_IRQ";
+        /// Wakeups by another task.
+        wakeups_task: Option<u64>, sum, Count "W_TASK";
+        /// Times a CPU left idle to run it.
+        idle_exits: Option<u64>, sum, Count "IDLE_EXITS";
+        /// The CPU idle time that those exits ended.
+        idle_ended_ns: Option<Nanos>, sum, Time "IDLE_ENDED";
+        /// `idle_ended_ns` by idle state.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        cstate_ns: BTreeMap<Arc<str>, Nanos>, sum_buckets, List "CSTATES";
+        /// On-CPU time by 100 MHz band, keyed by the band's lower edge.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        mhz_hist: BTreeMap<u32, Nanos>, sum_buckets, List "MHZ_HIST";
+        /// Its share of package energy, by cycles. An estimate.
+        energy_uj_est: Option<u64>, sum, Count "UJ_EST";
+        /// Hardware limits that were active where it ran.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        limited_by: BTreeMap<Arc<str>, bool>, union, List "LIMITED_BY";
+        /// Counts of the perf events named with `-e`.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        events: BTreeMap<Arc<str>, u64>, sum_each, List "EVENTS";
+    }
 }
 
 /// A row's use of one CPU.
@@ -89,114 +184,90 @@ pub struct Place {
     pub cycles: Cycles,
 }
 
-/// A cgroup, and what its path tells.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct CgroupKeys {
-    /// The path from the root of the host's hierarchy.
-    pub cgroup: Option<String>,
-    /// The systemd unit.
-    pub unit: Option<String>,
-    /// The ID that Docker, containerd, CRI-O or Podman gave the container.
-    pub container_id: Option<String>,
-    /// The Kubernetes pod's name.
-    pub pod: Option<String>,
-    /// The Kubernetes pod's namespace.
-    pub pod_namespace: Option<String>,
-    /// The Kubernetes pod's UID.
-    pub pod_uid: Option<String>,
-}
-
-/// Where the time of some tasks went.
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Usage {
-    #[serde(flatten)]
-    pub frequency: Frequency,
-    /// Time on a CPU, summed over threads.
-    pub run_ns: Option<Nanos>,
-    /// The part of `run_ns` that the hypervisor took.
-    pub steal_ns: Option<Nanos>,
-    /// Runnable but not on a CPU, quota throttling included, summed over threads.
-    pub runq_ns: Option<Nanos>,
-    /// The longest single wait for a CPU, or the part of it that lies in the interval.
-    pub runq_max_ns: Option<Nanos>,
-    /// Uninterruptible sleep, summed over threads.
-    pub blocked_ns: Option<Nanos>,
-    /// Wall time in which none of its threads ran or was runnable.
-    pub idle_ns: Option<Nanos>,
-    /// Times it left a CPU.
-    pub switches: Option<u64>,
-    /// Times it left a CPU while still runnable.
-    pub preemptions: Option<u64>,
-    /// Moves between CPUs.
-    pub migrations: Option<u64>,
-    /// Where it ran longest.
-    pub top_cpu: Option<CpuId>,
-    /// Where it waited longest.
-    pub runq_cpu: Option<CpuId>,
-    /// Times it was woken from sleep.
-    pub wakeups: Option<u64>,
-    /// Wakeups by a timer.
-    pub wakeups_timer: Option<u64>,
-    /// Wakeups by an interrupt other than a timer.
-    pub wakeups_irq: Option<u64>,
-    /// Wakeups by another task.
-    pub wakeups_task: Option<u64>,
-    /// Times a CPU left idle to run it.
-    pub idle_exits: Option<u64>,
-    /// The CPU idle time that those exits ended.
-    pub idle_ended_ns: Option<Nanos>,
-    /// `idle_ended_ns` by idle state.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub cstate_ns: BTreeMap<Arc<str>, Nanos>,
-    /// On-CPU time by 100 MHz band, keyed by the band's lower edge.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[serde(with = "serde_with::As::<BTreeMap<serde_with::DisplayFromStr, serde_with::Same>>")]
-    #[schemars(with = "BTreeMap<u32, Nanos>")]
-    pub mhz_hist: BTreeMap<u32, Nanos>,
-    /// Its share of package energy, by cycles. An estimate.
-    pub energy_uj_est: Option<u64>,
-    /// Hardware limits that were active where it ran.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub limited_by: BTreeMap<Arc<str>, bool>,
-    /// Counts of the perf events named with `-e`.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub events: BTreeMap<Arc<str>, u64>,
-}
-
-/// Adds a later interval of the same tasks. `top_cpu` and `runq_cpu` cannot be added: the first
-/// known one is kept, and a caller that tracks time per CPU sets them.
-impl AddAssign<&Usage> for Usage {
-    fn add_assign(&mut self, other: &Usage) {
-        macro_rules! add {
-            ($($field:ident)*) => {$(
-                if let Some(amount) = other.$field {
-                    self.$field = Some(self.$field.unwrap_or_default().saturating_add(amount));
-                }
-            )*};
-        }
-        add!(run_ns steal_ns runq_ns blocked_ns idle_ns idle_ended_ns switches preemptions migrations);
-        add!(wakeups wakeups_timer wakeups_irq wakeups_task idle_exits energy_uj_est);
-        self.frequency += other.frequency;
-        self.runq_max_ns = self.runq_max_ns.max(other.runq_max_ns);
-        self.top_cpu = self.top_cpu.or(other.top_cpu);
-        self.runq_cpu = self.runq_cpu.or(other.runq_cpu);
-        add_by_key(&mut self.cstate_ns, &other.cstate_ns, Nanos::saturating_add);
-        add_by_key(&mut self.mhz_hist, &other.mhz_hist, Nanos::saturating_add);
-        add_by_key(&mut self.events, &other.events, u64::saturating_add);
-        self.limited_by.extend(other.limited_by.clone());
+impl Place {
+    /// The CPU with the most of some time, if there is any.
+    pub fn longest(places: &[Self], time: fn(&Self) -> Nanos) -> Option<CpuId> {
+        let used = places.iter().filter(|place| time(place) > Nanos::ZERO);
+        used.max_by_key(|place| time(place)).map(|place| place.cpu)
     }
 }
 
-fn add_by_key<K: Ord + Clone, V: Copy>(
-    sums: &mut BTreeMap<K, V>,
-    parts: &BTreeMap<K, V>,
-    add: fn(V, V) -> V,
-) {
-    for (key, &part) in parts {
-        sums.entry(key.clone()).and_modify(|sum| *sum = add(*sum, part)).or_insert(part);
+/// The one way to add rows. A sum starts as its first part: a default row measured nothing, so a
+/// sum with it has nothing either.
+impl AddAssign<&Row> for Row {
+    fn add_assign(&mut self, later: &Row) {
+        if self.places.is_empty() {
+            self.usage.places().for_each(|place| book(&mut self.places, place));
+        }
+        match &later.places[..] {
+            [] => later.usage.places().for_each(|place| book(&mut self.places, place)),
+            places => places.iter().for_each(|&place| book(&mut self.places, place)),
+        }
+        self.combine(later);
+        let usage = &mut self.usage;
+        usage.top_cpu = Place::longest(&self.places, |at| at.run).or(usage.top_cpu);
+        usage.runq_cpu = Place::longest(&self.places, |at| at.runq).or(usage.runq_cpu);
+    }
+}
+
+impl Row {
+    /// `None` if there is no part.
+    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Row>) -> Option<Row> {
+        let mut parts = parts.into_iter();
+        let mut sum = parts.next()?.clone();
+        parts.for_each(|part| sum += part);
+        Some(sum)
+    }
+}
+
+impl Usage {
+    /// A recorded row names only the CPUs where it ran and waited longest, so they get all of it.
+    fn places(&self) -> impl Iterator<Item = Place> + use<> {
+        let at = |cpu| Place { cpu, ..Place::default() };
+        let ran = self.top_cpu.zip(self.run_ns).map(|(cpu, run)| Place { run, ..at(cpu) });
+        let waited = self.runq_cpu.zip(self.runq_ns).map(|(cpu, runq)| Place { runq, ..at(cpu) });
+        ran.into_iter().chain(waited)
+    }
+}
+
+fn book(places: &mut Vec<Place>, part: Place) {
+    match places.iter_mut().find(|place| place.cpu == part.cpu) {
+        Some(place) => {
+            place.run += part.run;
+            place.runq += part.runq;
+            place.cycles += part.cycles;
+        }
+        None => places.push(part),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn total(parts: &[Value]) -> Value {
+        let mut rows =
+            parts.iter().map(|part| serde_json::from_value::<Row>(part.clone()).unwrap());
+        let mut total = rows.next().unwrap();
+        rows.for_each(|row| total += &row);
+        json!(total)
+    }
+
+    #[test]
+    fn a_sum_that_lacks_a_part_is_left_out() {
+        let whole =
+            json!({"run_ns": 1, "idle_ns": 2, "energy_uj_est": 3, "events": {"a": 4, "b": 5}});
+        let part = json!({"run_ns": 1, "events": {"a": 4}});
+        for parts in [[&whole, &part, &whole], [&part, &whole, &whole], [&whole, &whole, &part]] {
+            assert_eq!(total(&parts.map(Value::clone)), json!({"run_ns": 3, "events": {"a": 12}}));
+        }
+    }
+
+    #[test]
+    fn the_top_cpu_is_that_of_the_sum() {
+        let on = |cpu, run| json!({"top_cpu": cpu, "run_ns": run});
+        assert_eq!(total(&[on(0, 5), on(1, 3), on(1, 3), on(2, 4)])["top_cpu"], 1);
     }
 }

@@ -1,12 +1,12 @@
 //! Totals and findings from records.
 
+mod builder;
 pub mod compare;
 mod coverage;
 pub mod html;
 mod recorded;
-mod study;
 pub mod text;
 mod timeline;
 mod totals;
 
-pub use self::study::{HostReport, Query, Report};
+pub use self::builder::{HostReport, Query, Report};

@@ -11,7 +11,7 @@ use crate::output::json::JsonLines;
 use crate::output::prose::{describe, write_command};
 use crate::output::table::{ABSENT, Table, percent};
 use crate::output::text::plain;
-use crate::record::{Comparison, Record, Verdict};
+use crate::record::{Comparison, Record, Timestamp, Verdict};
 use crate::units::Nanos;
 
 /// Below a comparison's table, this many changes are spelled out.
@@ -19,8 +19,8 @@ const SENTENCES: usize = 3;
 
 impl HostReport {
     /// When its last record was made.
-    fn ts(&self) -> String {
-        self.period.map(|period| format!("{:.3}", period.to)).unwrap_or_default()
+    fn ts(&self) -> Timestamp {
+        self.period.map(|period| period.to).unwrap_or_default()
     }
 
     /// What was recorded, and how the host fared, in short phrases.
@@ -87,7 +87,7 @@ impl HostReport {
             .chain(rows)
             .chain(self.findings.iter().map(Record::Finding))
             .chain(self.commands.iter().map(Record::Command))
-            .try_for_each(|record| json.write(out, &ts, record))
+            .try_for_each(|record| json.write(out, ts, record))
     }
 }
 

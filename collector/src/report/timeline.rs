@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::study::Period;
-use super::totals::{Key, key};
-use crate::record::{Frequency, Interval, Row, RowKind};
+use super::builder::Period;
+use crate::record::{Frequency, Interval, Row, RowId, RowKind};
 use crate::units::{CpuId, Nanos};
 
 const MAX_COLUMNS: usize = 160;
@@ -27,7 +26,7 @@ pub struct Column {
     pub period: Period,
     pub frequency: Frequency,
     pub cpus: BTreeMap<CpuId, CpuCell>,
-    rows: HashMap<Key, Frequency>,
+    rows: HashMap<RowId, Frequency>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +38,7 @@ pub struct CpuCell {
 
 impl Timeline {
     pub fn add(&mut self, period: Period, interval: &Interval, kind: RowKind, rows: &[Row]) {
-        let column = self.column(period.to.as_millisecond() >> self.shift, period);
+        let column = self.column(period.to.0.as_millisecond() >> self.shift, period);
         let cell = |cpu: &crate::record::Cpu| {
             let (length, frequency) = (interval.interval_ns, cpu.frequency);
             Some((cpu.cpu, CpuCell { busy: cpu.busy_ns?, length, frequency }))
@@ -47,7 +46,7 @@ impl Timeline {
         // The frequency of a row that hardly ran says little, and most rows are such.
         let busy =
             rows.iter().filter(|row| row.usage.run_ns > Some(Nanos(interval.interval_ns.0 / 200)));
-        let rows = busy.map(|row| (key(kind, row), row.usage.frequency));
+        let rows = busy.map(|row| (row.id(kind), row.usage.frequency));
         column.add(interval.summary.frequency, interval.cpus.iter().filter_map(cell), rows);
         while self.columns.len() > MAX_COLUMNS {
             self.shift += 1;
@@ -77,7 +76,7 @@ impl Column {
         &mut self,
         frequency: Frequency,
         cpus: impl IntoIterator<Item = (CpuId, CpuCell)>,
-        rows: impl IntoIterator<Item = (Key, Frequency)>,
+        rows: impl IntoIterator<Item = (RowId, Frequency)>,
     ) {
         self.frequency += frequency;
         for (cpu, part) in cpus {
@@ -98,6 +97,6 @@ impl Column {
 
     /// The frequency that a total's row had in this column.
     pub fn mhz_of(&self, kind: RowKind, row: &Row) -> Option<u64> {
-        self.rows.get(&key(kind, row))?.mhz
+        self.rows.get(&row.id(kind))?.mhz
     }
 }

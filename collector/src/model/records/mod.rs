@@ -12,9 +12,7 @@ use procfreq_zones::protocol::Ledger;
 use super::account::Account;
 use super::epoch::name_from;
 use super::tally::{Cgroup, Group, Plan, Quota, Tally, Task};
-use crate::record::{
-    Cpu, Frequency, Interval, Notice, Place, Row, RowKind, Usage, Zone, timestamp,
-};
+use crate::record::{Cpu, Frequency, Interval, Notice, Place, Row, RowKind, Usage, Zone};
 use crate::units::Nanos;
 
 /// `idle_ns` is left out if more than this share of the interval could not be sampled.
@@ -86,7 +84,7 @@ impl<'a> RecordMaker<'a> {
         let cpus: Vec<Cpu> = tally.cpus.iter().map(|(&cpu, books)| self.cpu(cpu, books)).collect();
         Interval {
             seq,
-            ts: timestamp(self.boot_time + Duration::from_nanos(tally.end + tally.suspended)),
+            ts: (self.boot_time + Duration::from_nanos(tally.end + tally.suspended)).into(),
             interval_ns: self.length(),
             summary: self.summary(),
             notices: tally.notices.iter().cloned().chain(self.notices()).collect(),
@@ -99,16 +97,9 @@ impl<'a> RecordMaker<'a> {
     /// The usage of the tree that procfreq started, which existed for `real`.
     /// What the hardware join adds comes from its processes' rows in `interval`.
     pub fn tree(&self, real: Nanos, interval: &Interval) -> Usage {
-        let mut usage = self.usage(&self.tally.tree, real);
-        for row in interval.rows(RowKind::Process).iter().filter(|row| row.in_tree) {
-            let Usage { energy_uj_est, limited_by, .. } = &row.usage;
-            usage += &Usage {
-                energy_uj_est: *energy_uj_est,
-                limited_by: limited_by.clone(),
-                ..Usage::default()
-            };
-        }
-        usage
+        let members = interval.rows(RowKind::Process).iter().filter(|row| row.in_tree);
+        let Usage { energy_uj_est, limited_by, .. } = Row::sum(members).unwrap_or_default().usage;
+        Usage { energy_uj_est, limited_by, ..self.usage(&self.tally.tree, real) }
     }
 
     pub fn zones(
@@ -165,9 +156,7 @@ impl<'a> RecordMaker<'a> {
             comm: Some(task.process_name().into_owned()),
             ppid: Some(who.ppid).filter(|&ppid| ppid != 0 || who.pid == who.host_pid),
             uid: Some(who.uid),
-            started_at: Some(timestamp(
-                self.boot_time + Duration::from_nanos(who.process_born_boot),
-            )),
+            started_at: Some((self.boot_time + Duration::from_nanos(who.process_born_boot)).into()),
             process_key: Some(format!(
                 "{}-{}-{}",
                 self.context.boot_id, who.host_pid, who.process_born_boot
@@ -205,16 +194,9 @@ impl<'a> RecordMaker<'a> {
         }
     }
 
+    /// It has no `..`, so that the compiler names a figure that is not filled in.
     fn usage(&self, account: &Account, existed: Nanos) -> Usage {
         let amounts = &account.amounts;
-        let longest = |time: fn(&Place) -> Nanos| {
-            account
-                .places
-                .iter()
-                .filter(|place| time(place) > Nanos::ZERO)
-                .max_by_key(|place| time(place))
-                .map(|place| place.cpu)
-        };
         let is_sampled =
             account.unsampled.share_of(self.length()).is_none_or(|share| share <= MAX_UNSAMPLED);
         let bands = account
@@ -232,8 +214,8 @@ impl<'a> RecordMaker<'a> {
             switches: Some(amounts.switches),
             preemptions: Some(amounts.preemptions),
             migrations: Some(amounts.migrations),
-            top_cpu: longest(|place| place.run),
-            runq_cpu: longest(|place| place.runq),
+            top_cpu: Place::longest(&account.places, |place| place.run),
+            runq_cpu: Place::longest(&account.places, |place| place.runq),
             wakeups: Some(amounts.wakeups.iter().sum()),
             wakeups_timer: Some(amounts.wakeups[woken_by::TIMER as usize]),
             wakeups_irq: Some(amounts.wakeups[woken_by::IRQ as usize]),
@@ -246,7 +228,9 @@ impl<'a> RecordMaker<'a> {
                 .map(|(&time, mhz)| (mhz, Nanos(time)))
                 .collect(),
             events: self.events(account),
-            ..Usage::default()
+            // The hardware join fills these in.
+            energy_uj_est: None,
+            limited_by: BTreeMap::new(),
         }
     }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::UNIX_EPOCH;
+use std::sync::LazyLock;
 
 use super::series::Metric;
-use super::series::Read::{Counter, CounterBy, Gauge, GaugeBy};
+use super::series::Read::{By, Figure, One};
+use crate::output::columns::COLUMNS;
 use crate::record::{Cpu, Frequency, Interval, Package, Row, Start};
 use crate::units::Nanos;
 
@@ -15,74 +16,68 @@ const LIMITED: &str = "1 for each hardware limit that was active in the last int
 
 #[rustfmt::skip]
 pub static BUILD: &[Metric<Start>] = &[
-    Metric("info", "Always 1. The labels describe the collector and its source of frequency.", Gauge(|_| Some(1.0))),
+    Metric("info", "Always 1. The labels describe the collector and its source of frequency.", One(|_| Some(1.0))),
 ];
 
 #[rustfmt::skip]
 pub static START: &[Metric<Start>] = &[
-    Metric("nominal_frequency_hertz", "The nameplate frequency. It is not a measurement.", Gauge(|s| Some(s.nominal_mhz? as f64 * 1e6))),
-    Metric("unavailable", "1 for each feature that this host cannot measure. `procfreq doctor` says why.", GaugeBy("feature", |s| by(&s.unavailable, |_| 1.0))),
+    Metric("nominal_frequency_hertz", "The nameplate frequency. It is not a measurement.", One(|s| Some(s.nominal_mhz? as f64 * 1e6))),
+    Metric("unavailable", "1 for each feature that this host cannot measure. `procfreq doctor` says why.", By("feature", |s| by(&s.unavailable, |_| 1.0))),
 ];
 
 #[rustfmt::skip]
 pub static COUNT: &[Metric<u64>] = &[
-    Metric("intervals_total", "Intervals collected.", Counter(|&intervals| count(Some(intervals)))),
+    Metric("intervals_total", "Intervals collected.", One(|&intervals| count(Some(intervals)))),
 ];
 
 #[rustfmt::skip]
 pub static HOST: &[Metric<Interval>] = &[
-    Metric("last_interval_timestamp_seconds", "When the last interval ended.", Gauge(ended_at)),
-    Metric("last_interval_seconds", "The length of the last interval.", Gauge(|i| seconds(i.interval_ns))),
-    Metric("capacity_seconds_total", "Time observed, summed over CPUs.", Counter(|i| seconds(i.summary.capacity_ns))),
-    Metric("idle_seconds_total", "Time in which an observed CPU ran no task, summed over CPUs.", Counter(|i| seconds(i.summary.idle_ns))),
-    Metric("unattributed_seconds_total", "Run time whose task is not known.", Counter(|i| seconds(i.summary.unattributed_ns))),
-    Metric("switches_total", "Times a task left an observed CPU.", Counter(|i| count(Some(i.summary.switches)))),
-    Metric("lost_total", "Times something could not be recorded.", CounterBy("cause", |i| by(&i.summary.lost, |&n| n as f64))),
-    Metric("self_cpu_seconds_total", "CPU time of the collector process, without its eBPF programs.", Counter(|i| seconds(i.summary.self_cpu_ns))),
-    Metric("self_resident_memory_bytes", "Resident memory of the collector process, without its eBPF maps.", Gauge(|i| count(i.summary.self_rss_bytes))),
+    Metric("last_interval_timestamp_seconds", "When the last interval ended.", One(|i| Some(i.ts.known()?.0.as_duration().as_secs_f64()))),
+    Metric("last_interval_seconds", "The length of the last interval.", One(|i| seconds(i.interval_ns))),
+    Metric("capacity_seconds_total", "Time observed, summed over CPUs.", One(|i| seconds(i.summary.capacity_ns))),
+    Metric("idle_seconds_total", "Time in which an observed CPU ran no task, summed over CPUs.", One(|i| seconds(i.summary.idle_ns))),
+    Metric("unattributed_seconds_total", "Run time whose task is not known.", One(|i| seconds(i.summary.unattributed_ns))),
+    Metric("switches_total", "Times a task left an observed CPU.", One(|i| count(Some(i.summary.switches)))),
+    Metric("lost_total", "Times something could not be recorded.", By("cause", |i| by(&i.summary.lost, |&n| n as f64))),
+    Metric("self_cpu_seconds_total", "CPU time of the collector process, without its eBPF programs.", One(|i| seconds(i.summary.self_cpu_ns))),
+    Metric("self_resident_memory_bytes", "Resident memory of the collector process, without its eBPF maps.", One(|i| count(i.summary.self_rss_bytes))),
 ];
 
 #[rustfmt::skip]
 pub static CPU: &[Metric<Cpu>] = &[
-    Metric("cycles_total", CYCLES, Counter(|c| cycles(&c.frequency))),
-    Metric("measured_seconds_total", MEASURED, Counter(|c| seconds(c.frequency.measured_ns))),
-    Metric("busy_seconds_total", "Time in which it ran a task.", Counter(|c| seconds(c.busy_ns))),
-    Metric("idle_seconds_total", "Time in which it ran no task.", Counter(|c| seconds(c.idle_ns))),
-    Metric("irq_seconds_total", "Time in interrupt handlers. It lies within busy and idle time.", Counter(|c| seconds(c.irq_ns))),
-    Metric("softirq_seconds_total", "Time in soft interrupts. It lies within busy and idle time.", Counter(|c| seconds(c.softirq_ns))),
-    Metric("steal_seconds_total", "Time in which it had work and the hypervisor did not run it.", Counter(|c| seconds(c.steal_ns))),
-    Metric("cstate_seconds_total", "Time by idle state.", CounterBy("state", |c| seconds_by(&c.cstate_ns))),
-    Metric("smi_total", "System management interrupts.", Counter(|c| count(c.smi))),
-    Metric("limited", LIMITED, GaugeBy("reason", |c| by(&c.limited_by, |&active| f64::from(active)))),
+    Metric("cycles_total", CYCLES, One(|c| cycles(&c.frequency))),
+    Metric("measured_seconds_total", MEASURED, One(|c| seconds(c.frequency.measured_ns))),
+    Metric("busy_seconds_total", "Time in which it ran a task.", One(|c| seconds(c.busy_ns))),
+    Metric("idle_seconds_total", "Time in which it ran no task.", One(|c| seconds(c.idle_ns))),
+    Metric("irq_seconds_total", "Time in interrupt handlers. It lies within busy and idle time.", One(|c| seconds(c.irq_ns))),
+    Metric("softirq_seconds_total", "Time in soft interrupts. It lies within busy and idle time.", One(|c| seconds(c.softirq_ns))),
+    Metric("steal_seconds_total", "Time in which it had work and the hypervisor did not run it.", One(|c| seconds(c.steal_ns))),
+    Metric("cstate_seconds_total", "Time by idle state.", By("state", |c| seconds_by(&c.cstate_ns))),
+    Metric("smi_total", "System management interrupts.", One(|c| count(c.smi))),
+    Metric("limited", LIMITED, By("reason", |c| by(&c.limited_by, |&active| f64::from(active)))),
 ];
 
 #[rustfmt::skip]
 pub static PACKAGE: &[Metric<Package>] = &[
-    Metric("cstate_seconds_total", "Time by the idle state that the hardware was in.", CounterBy("state", |p| seconds_by(&p.cstate_ns))),
-    Metric("energy_joules_total", "Energy by domain. Domains overlap, so they must not be added.", CounterBy("domain", |p| by(&p.energy_uj, |&uj| uj as f64 / 1e6))),
-    Metric("power_throttled_seconds_total", "Time for which a power limit slowed each domain.", CounterBy("domain", |p| seconds_by(&p.power_throttled_ns))),
-    Metric("temperature_celsius", "The package's temperature.", Gauge(|p| Some(p.temp_c? as f64))),
-    Metric("limited", LIMITED, GaugeBy("reason", |p| by(&p.limited_by, |&active| f64::from(active)))),
+    Metric("cstate_seconds_total", "Time by the idle state that the hardware was in.", By("state", |p| seconds_by(&p.cstate_ns))),
+    Metric("energy_joules_total", "Energy by domain. Domains overlap, so they must not be added.", By("domain", |p| by(&p.energy_uj, |&uj| uj as f64 / 1e6))),
+    Metric("power_throttled_seconds_total", "Time for which a power limit slowed each domain.", By("domain", |p| seconds_by(&p.power_throttled_ns))),
+    Metric("temperature_celsius", "The package's temperature.", One(|p| Some(p.temp_c? as f64))),
+    Metric("limited", LIMITED, By("reason", |p| by(&p.limited_by, |&active| f64::from(active)))),
 ];
 
-/// For cgroups and for command names.
-#[rustfmt::skip]
-pub static GROUP: &[Metric<Row>] = &[
-    Metric("cycles_total", CYCLES, Counter(|r| cycles(&r.usage.frequency))),
-    Metric("measured_seconds_total", MEASURED, Counter(|r| seconds(r.usage.frequency.measured_ns))),
-    Metric("run_seconds_total", "Time on a CPU, summed over threads.", Counter(|r| seconds(r.usage.run_ns))),
-    Metric("steal_seconds_total", "The part of the run time that the hypervisor took.", Counter(|r| seconds(r.usage.steal_ns))),
-    Metric("runq_seconds_total", "Time runnable but not on a CPU, quota throttling included, summed over threads.", Counter(|r| seconds(r.usage.runq_ns))),
-    Metric("blocked_seconds_total", "Uninterruptible sleep, summed over threads.", Counter(|r| seconds(r.usage.blocked_ns))),
-    Metric("throttled_seconds_total", "Time for which a CPU quota throttled it, summed over CPUs.", Counter(|r| seconds(r.throttled_ns))),
-    Metric("switches_total", "Times its threads left a CPU.", Counter(|r| count(r.usage.switches))),
-    Metric("wakeups_total", "Times its threads were woken.", Counter(|r| count(r.usage.wakeups))),
-];
+/// For cgroups and for command names: the figures that name a metric.
+pub static GROUP: LazyLock<Vec<Metric<Row>>> = LazyLock::new(|| {
+    COLUMNS
+        .iter()
+        .filter_map(|column| Some(Metric(column.metric?, column.help, Figure(column))))
+        .collect()
+});
 
 /// Apart from [`GROUP`], because it grows while a group has no row, and does not add across groups.
 #[rustfmt::skip]
 pub static GROUP_IDLE: &[Metric<Option<Nanos>>] = &[
-    Metric("idle_seconds_total", "Wall time in which none of its threads ran or was runnable.", Counter(|&idle| seconds(idle))),
+    Metric("idle_seconds_total", "Wall time in which none of its threads ran or was runnable.", One(|&idle| seconds(idle))),
 ];
 
 fn seconds(time: impl Into<Option<Nanos>>) -> Option<f64> {
@@ -95,11 +90,6 @@ fn count(count: Option<u64>) -> Option<f64> {
 
 fn cycles(frequency: &Frequency) -> Option<f64> {
     Some(frequency.cycles?.0 as f64)
-}
-
-fn ended_at(interval: &Interval) -> Option<f64> {
-    let time = humantime::parse_rfc3339(&interval.ts).ok()?;
-    Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs_f64())
 }
 
 fn by<K: Display, V>(map: &BTreeMap<K, V>, number: fn(&V) -> f64) -> Vec<(String, f64)> {

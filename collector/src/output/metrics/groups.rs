@@ -72,10 +72,10 @@ impl Groups {
         // Counting comes after all displacements, so that no time leaves with a displaced group.
         for (name, row) in rows {
             let Some(group) = name.and_then(|name| self.named.get_mut(&name)) else {
-                self.remainder.label([remainder_label(kind)]).add(GROUP, row);
+                self.remainder.label([remainder_label(kind)]).add(&GROUP, row);
                 continue;
             };
-            group.usage.label(labels(kind, row)).add(GROUP, row);
+            group.usage.label(labels(kind, row)).add(&GROUP, row);
             group.idle.label(labels(kind, row));
             group.last_idle = row.usage.idle_ns;
             group.unseen_for = Nanos::ZERO;
@@ -106,7 +106,7 @@ impl Groups {
     pub fn families(&self, scope: &str) -> impl Iterator<Item = MetricFamily> {
         let usage = self.named.values().map(|group| &group.usage).chain([&self.remainder]);
         let idle = self.named.values().map(|group| &group.idle);
-        families(scope, GROUP, usage).chain(families(scope, GROUP_IDLE, idle))
+        families(scope, &GROUP, usage).chain(families(scope, GROUP_IDLE, idle))
     }
 }
 

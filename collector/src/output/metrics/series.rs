@@ -5,22 +5,23 @@ use std::collections::BTreeMap;
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
 use crate::output::text::plain;
+use crate::record::{Figure, Value};
 
 /// How a metric gets its values from a record. Where it gets none, there is no series.
-pub enum Read<T> {
-    Counter(fn(&T) -> Option<f64>),
-    Gauge(fn(&T) -> Option<f64>),
+pub enum Read<T: 'static> {
+    One(fn(&T) -> Option<f64>),
     /// Several series, told apart by one more label.
-    CounterBy(&'static str, fn(&T) -> Vec<(String, f64)>),
-    GaugeBy(&'static str, fn(&T) -> Vec<(String, f64)>),
+    By(&'static str, fn(&T) -> Vec<(String, f64)>),
+    Figure(&'static Figure<T>),
 }
 
-/// The end of a metric's name, its help text and its values.
-pub struct Metric<T>(pub &'static str, pub &'static str, pub Read<T>);
+/// The end of a metric's name, its help text and its values. It is a counter if the name ends in
+/// `_total`, or else a gauge.
+pub struct Metric<T: 'static>(pub &'static str, pub &'static str, pub Read<T>);
 
 impl<T> Metric<T> {
     fn is_gauge(&self) -> bool {
-        matches!(self.2, Read::Gauge(_) | Read::GaugeBy(..))
+        !self.0.ends_with("_total")
     }
 }
 
@@ -49,12 +50,21 @@ impl Subject {
                 *self.values.entry((index, plain(&label).into())).or_default() += value;
             };
             match metric.2 {
-                Read::Counter(read) | Read::Gauge(read) => {
+                Read::One(read) => {
                     read(record).map(|value| (String::new(), value)).into_iter().for_each(add);
                 }
-                Read::CounterBy(_, read) | Read::GaugeBy(_, read) => {
+                Read::By(_, read) => {
                     read(record).into_iter().for_each(add);
                 }
+                Read::Figure(figure) => match (figure.get)(record) {
+                    Some(Value::Map(entries)) => {
+                        entries.into_iter().filter_map(in_base_units).for_each(add)
+                    }
+                    value => value
+                        .and_then(|value| in_base_units((String::new(), value)))
+                        .into_iter()
+                        .for_each(add),
+                },
             }
         }
     }
@@ -62,6 +72,14 @@ impl Subject {
     /// A gauge holds for one interval: a reading that is no longer made must not linger.
     pub fn clear_gauges<T>(&mut self, metrics: &[Metric<T>]) {
         self.values.retain(|(index, _), _| !metrics[*index].is_gauge());
+    }
+}
+
+fn in_base_units((label, value): (String, Value)) -> Option<(String, f64)> {
+    match value {
+        Value::Number(count) => Some((label, count as f64)),
+        Value::Time(time) => Some((label, time.0 as f64 / 1e9)),
+        _ => None,
     }
 }
 
@@ -94,8 +112,9 @@ pub fn families<'a, T>(
 
 fn sample<T>(metric: &Metric<T>, subject: &Subject, label: &str, value: f64) -> proto::Metric {
     let own = match metric.2 {
-        Read::CounterBy(name, _) | Read::GaugeBy(name, _) => Some((name, label)),
-        Read::Counter(_) | Read::Gauge(_) => None,
+        Read::By(name, _) => Some((name, label)),
+        Read::Figure(figure) => figure.label.map(|name| (name, label)),
+        Read::One(_) => None,
     };
     let pair = |(name, value): (&str, &str)| {
         let mut pair = LabelPair::default();

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, Borders, Widget};
 
 use super::pages::excerpt;
-use super::view::{Identity, View};
+use super::view::View;
 use crate::output::prose::describe;
 use crate::output::table::{ABSENT, percent};
 use crate::output::text::plain;
@@ -36,11 +36,12 @@ pub fn bar(share: f64, width: usize) -> String {
 
 pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
     let kind = view.options.kind;
-    let first = || Some(Identity((*view.rows().first()?).clone()));
-    let Some(identity) = view.followed.clone().or_else(first) else { return };
-    let row = identity.find(kind, interval);
+    let first = || Some(*view.rows().first()?);
+    let Some(subject) = view.followed.as_ref().or_else(first) else { return };
+    let id = subject.id(kind);
+    let row = interval.row(id);
 
-    let title = format!(" {} ", plain(&title(kind, row.unwrap_or(&identity.0))));
+    let title = format!(" {} ", plain(&title(kind, row.unwrap_or(subject))));
     let block = Block::new().borders(Borders::TOP).title(title.bold());
     let [figures, notes] =
         Layout::vertical([Constraint::Length(FIGURES_HEIGHT), Constraint::Fill(1)])
@@ -52,7 +53,7 @@ pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
 
     let across = usize::from(left.width).saturating_sub(LABEL_WIDTH + SCALE_WIDTH);
     let history: Vec<_> = (view.timeline.history(across).into_iter())
-        .map(|interval| (interval.interval_ns, identity.find(kind, interval).map(|row| &row.usage)))
+        .map(|interval| (interval.interval_ns, interval.row(id).map(|row| &row.usage)))
         .collect();
     let mut lines = graphs(&history, across);
     match row {
@@ -61,11 +62,11 @@ pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
     }
     Text::from(lines).render(left, buffer);
 
-    let mut sum = Usage::default();
-    history.iter().filter_map(|(_, usage)| *usage).for_each(|usage| sum += usage);
+    let rows = view.timeline.history(across).into_iter().filter_map(|interval| interval.row(id));
+    let sum = Row::sum(rows).unwrap_or_default().usage;
     Text::from(histogram(&sum, right.height.into())).render(right, buffer);
 
-    let own = view.findings().iter().filter(|finding| concerns(finding, kind, &identity.0));
+    let own = view.findings().iter().filter(|finding| concerns(finding, kind, subject));
     let lines = excerpt(
         own.map(|finding| format!("! {}", finding.message)),
         notes.width.into(),

@@ -48,7 +48,7 @@ impl Page {
                 section(&format!("Findings of the last {span} intervals"), messages.collect());
                 let history = view.timeline.history(usize::MAX);
                 let notices = history.iter().rev().flat_map(|interval| {
-                    let (time, troubles) = (interval.time_of_day(), interval.troubles());
+                    let (time, troubles) = (interval.ts.time_of_day(), interval.troubles());
                     troubles.into_iter().map(move |notice| format!("{time}Z {}", notice.message))
                 });
                 section("Notices, latest first", notices.collect());

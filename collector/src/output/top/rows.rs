@@ -8,11 +8,11 @@ use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
 use super::view::{Drawn, View};
-use crate::output::columns::{Column, Span, Value, default_keys};
+use crate::output::columns::{Column, Span, default_keys};
 use crate::output::grid::Align;
 use crate::output::table::ABSENT;
 use crate::output::text::{plain, tail};
-use crate::record::Row;
+use crate::record::{Row, Unit};
 
 /// Columns that join the default ones, in this order, if they fit and some row has a value.
 const EXTRAS: [&str; 10] = [
@@ -46,7 +46,7 @@ pub fn draw(view: &View, span: Span, area: Rect, buffer: &mut Buffer) -> Drawn {
         if column.key != view.sort().key {
             return cell(column, &heading, width).green();
         }
-        let ascends = matches!(column.value, Value::Id(_) | Value::Text(_)) != view.is_inverted;
+        let ascends = column.ascends() != view.is_inverted;
         // The mark takes the place of the gap after the cell.
         let mut text = cell(column, &heading, width).content.into_owned();
         let end = text.trim_end().len();
@@ -86,8 +86,8 @@ fn choose(view: &View, rows: &[&Row], span: Span, room: usize) -> Vec<(&'static 
     // Each column has a least width, so that the table stands still as its numbers change.
     let sized = |column: &'static Column| {
         let widest = || rows.iter().filter_map(|row| Some(column.cell(row, span)?.width())).max();
-        let width = match (column.key, column.value) {
-            (_, Value::Text(_)) => NAME_WIDTH,
+        let width = match (column.key, column.unit) {
+            (_, Unit::Text) => NAME_WIDTH,
             ("pid" | "tid", _) => 7,
             ("top_cpu" | "mhz_error", _) => widest().unwrap_or(0).max(3),
             _ => widest().unwrap_or(0).max(4),
@@ -117,7 +117,7 @@ fn choose(view: &View, rows: &[&Row], span: Span, room: usize) -> Vec<(&'static 
         columns.remove(last);
     }
     let spare = room.saturating_sub(used(&columns));
-    if let Some((_, width)) = columns.iter_mut().rfind(|(c, _)| matches!(c.value, Value::Text(_))) {
+    if let Some((_, width)) = columns.iter_mut().rfind(|(c, _)| c.unit == Unit::Text) {
         *width += spare;
     }
     columns

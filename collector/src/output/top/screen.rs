@@ -82,7 +82,7 @@ fn draw_header(view: &View, area: Rect, buffer: &mut Buffer) {
 
     let Some(Moment { origin, interval, .. }) = timeline.current() else { return };
     let summary = &interval.summary;
-    let time = plain(interval.time_of_day());
+    let time = interval.ts.time_of_day();
     let mut parts = vec![
         tail(&plain(&origin.hostname), MAX_HOST_WIDTH).into_owned().bold(),
         format!("{time}Z").into(),

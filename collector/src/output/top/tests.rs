@@ -75,7 +75,7 @@ fn moment(seq: u64, cpus: u32) -> Moment {
     let cpus: Vec<Cpu> = (0..cpus).map(cpu).collect();
     let interval = Interval {
         seq,
-        ts: format!("2026-03-01T08:15:{seq:02}.000Z"),
+        ts: format!("2026-03-01T08:15:{seq:02}.000Z").parse().unwrap(),
         interval_ns: ms(1000),
         rows: [
             (RowKind::Thread, processes.iter().map(thread).collect()),

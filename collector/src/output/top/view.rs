@@ -5,7 +5,7 @@ use super::timeline::{Moment, Timeline};
 use crate::output::columns::{Column, Span};
 use crate::output::select::Ranking;
 use crate::output::text::plain;
-use crate::record::{Filter, Finding, Interval, Row, RowKind};
+use crate::record::{Filter, Finding, Row, RowKind};
 
 /// What the command line chose.
 #[derive(Clone, Debug, Default)]
@@ -16,27 +16,6 @@ pub struct Options {
     pub sort: Option<&'static Column>,
     /// Intervals are also being written to a file.
     pub records: bool,
-}
-
-/// Tells a row from the others of its kind, in any interval.
-#[derive(Clone, Debug)]
-pub struct Identity(pub Row);
-
-impl Identity {
-    pub fn is(&self, kind: RowKind, row: &Row) -> bool {
-        let own = &self.0;
-        match kind {
-            RowKind::Process | RowKind::Thread => {
-                (own.pid, own.tid, &own.process_key) == (row.pid, row.tid, &row.process_key)
-            }
-            RowKind::Comm => own.comm == row.comm,
-            RowKind::Cgroup => own.cgroup.cgroup == row.cgroup.cgroup,
-        }
-    }
-
-    pub fn find<'a>(&self, kind: RowKind, interval: &'a Interval) -> Option<&'a Row> {
-        interval.rows(kind).iter().find(|row| self.is(kind, row))
-    }
 }
 
 #[derive(Debug, Default)]
@@ -52,7 +31,7 @@ pub struct View {
     /// Keys go to `search`.
     pub is_typing: bool,
     /// The row that the selection follows. Without one, it stays on the first line.
-    pub followed: Option<Identity>,
+    pub followed: Option<Row>,
     /// A page that covers the screen.
     pub page: Option<Page>,
     pub page_scroll: usize,
@@ -171,8 +150,9 @@ impl View {
 
     /// The place of the selected row in [`Self::rows`]. A followed task that sleeps has none.
     pub fn selected(&self) -> Option<usize> {
+        let kind = self.options.kind;
         let is_selected = |row: &Row| {
-            self.followed.as_ref().is_none_or(|followed| followed.is(self.options.kind, row))
+            self.followed.as_ref().is_none_or(|followed| followed.id(kind) == row.id(kind))
         };
         self.rows().into_iter().position(is_selected)
     }
@@ -180,7 +160,7 @@ impl View {
     pub fn move_selection(&mut self, by: isize) {
         let rows = self.rows();
         let place = self.selected().unwrap_or(self.layout.first_row).saturating_add_signed(by);
-        self.followed = rows.get(place).or(rows.last()).map(|&row| Identity(row.clone()));
+        self.followed = rows.get(place).or(rows.last()).map(|&row| row.clone());
     }
 }
 

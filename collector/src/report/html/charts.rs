@@ -34,18 +34,17 @@ fn round(coordinate: f64) -> f64 {
 /// Whether more time is missing before this column than it covers itself.
 fn follows_gap(columns: &[&Column], index: usize) -> bool {
     let now = columns[index].period;
-    index > 0
-        && now.from.duration_since(columns[index - 1].period.to) > now.to.duration_since(now.from)
+    index > 0 && now.from.since(columns[index - 1].period.to) > now.to.since(now.from)
 }
 
 fn time(columns: &[&Column], index: usize) -> String {
-    let whole = columns[columns.len() - 1].period.to.duration_since(columns[0].period.from);
+    let whole = columns[columns.len() - 1].period.to.0.duration_since(columns[0].period.from.0);
     let format = match whole.as_secs() {
         ..10 => "%H:%M:%S%.1f",
         10..86_400 => "%H:%M:%S",
         _ => "%m-%d %H:%M",
     };
-    columns[index].period.from.strftime(format).to_string()
+    columns[index].period.from.0.strftime(format).to_string()
 }
 
 /// A chart of `height` with a time axis below it. A dashed line stands for time without records.

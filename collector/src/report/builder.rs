@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use foldhash::HashMap;
-use jiff::Timestamp;
+use strum::VariantArray;
 
 use super::compare::Samples;
 use super::recorded::RecordedFindings;
 use super::timeline::Timeline;
-use super::totals::{Conversion, Key, Totals, merge};
+use super::totals::{Conversion, Totals};
 use crate::analysis::{Analysis, rank};
 use crate::read::{Item, Items, Standalone};
 use crate::record::{
-    CgroupKeys, Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowKind, Start,
+    CgroupKeys, Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowId, RowKind,
+    Start, Timestamp,
 };
 use crate::units::Nanos;
 
@@ -73,7 +73,7 @@ pub struct Period {
 
 impl Period {
     fn ending(to: Timestamp, length: Nanos) -> Self {
-        Self { from: to.checked_sub(Duration::from(length)).unwrap_or(to), to }
+        Self { from: to.before(length), to }
     }
 
     pub fn join(self, other: Option<Self>) -> Self {
@@ -121,22 +121,22 @@ struct ReportBuilder {
 impl Report {
     pub fn read(paths: &[PathBuf], query: &Query) -> Result<Self> {
         let mut items = Items::open(paths)?;
-        let mut study = ReportBuilder::default();
+        let mut builder = ReportBuilder::default();
         for item in &mut items {
             let (origin, item) = item?;
-            study.add(&origin, item, query);
+            builder.add(&origin, item, query);
         }
         let mut notes = Vec::from_iter(
             Some(items.skipped()).filter(|s| !s.is_empty()).map(ToString::to_string),
         );
-        if study.met_wrong_kind && !study.met_right_kind {
-            let by = format!("{:?}", query.by).to_lowercase();
+        if builder.met_wrong_kind && !builder.met_right_kind {
+            let by = query.by;
             bail!("the recorded rows cannot be added up by {by}; record with `--by {by}`");
         }
-        let is_named = study.hosts.len() > 1;
-        let hosts = study.hosts.into_values().filter(|host| host.report.runs > 0);
+        let is_named = builder.hosts.len() > 1;
+        let hosts = builder.hosts.into_values().filter(|host| host.report.runs > 0);
         let hosts: Vec<_> = hosts.map(|host| host.finish(query, is_named, &mut notes)).collect();
-        match study.period {
+        match builder.period {
             Some(Period { from, to }) if hosts.is_empty() => bail!(
                 "no record lies between --since and --until; the input covers {from:.3} to {to:.3}"
             ),
@@ -149,7 +149,7 @@ impl Report {
         if !query.filter.is_empty() && hosts.iter().all(|host| host.rows.is_empty()) {
             notes.push("no recorded row matches the filter".into());
         }
-        Ok(Self { hosts, samples: study.samples, notes })
+        Ok(Self { hosts, samples: builder.samples, notes })
     }
 }
 
@@ -174,7 +174,7 @@ impl ReportBuilder {
             Item::Standalone(ts, _) => (ts, Nanos::ZERO),
             Item::Interval(interval) => (&interval.ts, interval.interval_ns),
         };
-        let period = ts.parse().ok().map(|end| Period::ending(end, length));
+        let period = ts.known().map(|end| Period::ending(end, length));
         self.period = period.map(|period| period.join(self.period)).or(self.period);
         let end = period.map(|period| period.to);
         if query.since.is_some_and(|since| end < Some(since))
@@ -190,13 +190,12 @@ impl ReportBuilder {
 
         let is_recorded = |kind| match &item {
             Item::Interval(interval) => !interval.rows(kind).is_empty(),
-            Item::Standalone(_, lone) => {
-                matches!(lone, Standalone::Total(recorded, _) if *recorded == kind)
+            Item::Standalone(_, item) => {
+                matches!(item, Standalone::Total(recorded, _) if *recorded == kind)
             }
         };
         let conversion = Conversion::choose(query.by, is_recorded);
-        let has_rows =
-            <RowKind as clap::ValueEnum>::value_variants().iter().copied().any(is_recorded);
+        let has_rows = RowKind::VARIANTS.iter().copied().any(is_recorded);
         self.met_right_kind |= conversion.is_some();
         self.met_wrong_kind |= has_rows && conversion.is_none();
         let samples = query.wants_samples.then_some(&mut self.samples);
@@ -289,7 +288,7 @@ impl Host {
         runs.sort_by_key(|run| run.period.map(|period| period.from));
         report.runs = runs.iter().filter(|run| run.period.is_some()).count().max(1);
         let mut overlaps = false;
-        let mut rows: HashMap<Key, Box<Row>> = HashMap::default();
+        let mut rows: HashMap<RowId, Box<Row>> = HashMap::default();
         for run in runs {
             if let Some(period) = run.period {
                 overlaps |= report.period.is_some_and(|before| before.to > period.from);
@@ -297,13 +296,13 @@ impl Host {
             }
             for (key, row) in run.totals.finish(run.period.map(|period| period.from)) {
                 match rows.entry(key) {
-                    Entry::Occupied(known) => merge(known.into_mut(), row, true),
+                    Entry::Occupied(known) => **known.into_mut() += &row,
                     Entry::Vacant(new) => drop(new.insert(Box::new(row))),
                 }
             }
         }
-        for ((kind, _), row) in rows {
-            report.rows.entry(kind).or_default().push(*row);
+        for (id, row) in rows {
+            report.rows.entry(id.kind).or_default().push(*row);
         }
 
         let keys_of = |finding: &Finding| {
