@@ -36,6 +36,7 @@ impl Subject<'_> {
             ppid: row.ppid,
             uid: row.uid,
             comm: row.comm.clone(),
+            program: row.program.clone(),
             started_at: row.started_at,
             process_key: row.process_key.clone(),
             processes: row.processes.filter(|_| self.is_group),
@@ -47,7 +48,8 @@ impl Subject<'_> {
 
 /// The interval's processes or, in a recording without them, the rows that it has.
 pub fn subjects(interval: &Interval) -> Vec<Subject<'_>> {
-    let kinds = [RowKind::Process, RowKind::Thread, RowKind::Cgroup, RowKind::Comm];
+    let kinds =
+        [RowKind::Process, RowKind::Thread, RowKind::Cgroup, RowKind::Comm, RowKind::Program];
     let rows = kinds.map(|kind| interval.rows(kind)).into_iter().find(|rows| !rows.is_empty());
     let rows = rows.unwrap_or_default();
     let mut subjects: Vec<Subject> = Vec::with_capacity(rows.len());

@@ -15,6 +15,11 @@ pub fn about(who: &Row, kind: FindingKind, cost_ns: Nanos, message: String) -> F
         pid: who.pid,
         comm: who.comm.clone(),
         cgroup: who.cgroup.cgroup.clone(),
+        program: who.program.clone(),
+        processes: None,
+        began_at: None,
+        ended_at: None,
+        culprit_program: None,
         culprit_pid: None,
         culprit_comm: None,
     }

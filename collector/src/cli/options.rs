@@ -26,7 +26,7 @@ pub struct RowOptions {
     /// List only these processes, and list them even while they sleep
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..=1 << 22))]
     pub pid: Vec<u32>,
-    /// List only tasks whose name matches
+    /// List only tasks whose name or program matches
     #[arg(long, value_name = "REGEX")]
     pub comm: Option<Regex>,
     /// List only tasks in this cgroup or below it

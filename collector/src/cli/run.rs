@@ -21,7 +21,7 @@ use crate::output::prose::{write_command, write_gaps, write_notes};
 use crate::output::table::Table;
 use crate::output::zones::write_zones;
 use crate::record::{
-    Command, Finding, Interval, Notice, Record, Row, RowKind, Start, Timestamp, Zone,
+    Command, Finding, Interval, Notice, Record, Row, RowKind, Start, Timestamp, Usage, Wait, Zone,
 };
 use crate::system::child::{Ended, Launcher};
 use crate::system::sink::Sink;
@@ -55,6 +55,7 @@ struct Outcome {
     ts: Timestamp,
     notices: Vec<Notice>,
     rows: BTreeMap<RowKind, Vec<Row>>,
+    waits: Vec<Wait>,
     zones: Vec<Zone>,
     findings: Vec<Finding>,
     command: Command,
@@ -163,34 +164,34 @@ fn conclude(
         exit_code: ended.status.code(),
         signal: ended.status.signal(),
         real_ns: ended.real.into(),
-        user_ns: ended.user.into(),
-        sys_ns: ended.sys.into(),
         processes: tree().count() as u64 + exits_without_rows,
-        usage,
+        usage: Usage { user_ns: Some(ended.user.into()), sys_ns: Some(ended.sys.into()), ..usage },
     };
 
     let filter = args.rows.filter();
     let mut analysis = Analysis::default();
     analysis.start(start);
     analysis.add(&interval);
-    let keys: HashSet<_> = tree().map(|row| &row.process_key).collect();
+    let keys: HashSet<_> = tree().map(|row| row.process_key.clone()).collect();
     let findings =
         analysis.findings_about(|row| keys.contains(&row.process_key) && filter.admits_row(row));
 
+    interval.waits.retain(|wait| keys.contains(&wait.process_key));
     interval.narrow(&args.output.row_kinds(args.rows.by), &filter);
     for rows in interval.rows.values_mut() {
         rows.retain(|row| row.in_tree || row.pid.is_none());
         args.rows.ranking().apply(rows);
     }
     let notices = interval.troubles();
-    let Interval { ts, rows, .. } = interval;
-    Ok(Outcome { ts, notices, rows, zones, findings, command })
+    let Interval { ts, rows, waits, .. } = interval;
+    Ok(Outcome { ts, notices, rows, waits, zones, findings, command })
 }
 
 fn write_json(sink: &mut Sink, json: &JsonLines, outcome: &Outcome) -> io::Result<()> {
     let rows = outcome.rows.iter().flat_map(|(kind, rows)| rows.iter().map(|row| kind.total(row)));
     (outcome.notices.iter().map(Record::Notice))
         .chain(rows)
+        .chain(outcome.waits.iter().map(Record::Wait))
         .chain(outcome.zones.iter().map(Record::Zone))
         .chain(outcome.findings.iter().map(Record::Finding))
         .chain([Record::Command(&outcome.command)])

@@ -64,6 +64,8 @@ fn schema() -> Option<Value> {
             "ts": {"format": "date-time", "pattern": "Z$"},
             "seq": {"minimum": 1},
             "started_at": {"format": "date-time", "pattern": "Z$"},
+            "began_at": {"format": "date-time", "pattern": "Z$"},
+            "ended_at": {"format": "date-time", "pattern": "Z$"},
         },
         "allOf": definitions.keys().map(case).collect::<Vec<_>>(),
         "$defs": definitions,

@@ -39,6 +39,7 @@ pub fn default_keys(kind: RowKind) -> Vec<&'static str> {
         RowKind::Process => (&["pid", "comm"], &["runq_max_ns", "switches", "top_cpu"]),
         RowKind::Thread => (&["pid", "tid", "comm"], &["switches", "top_cpu"]),
         RowKind::Comm => (&["comm", "processes"], &["runq_max_ns", "switches"]),
+        RowKind::Program => (&["program", "processes"], &["runq_max_ns", "switches"]),
         RowKind::Cgroup => (&["cgroup"], &["quota_pct", "throttled_ns"]),
     };
     [who, &["mhz", "mhz_error", "run_ns", "runq_ns", "blocked_ns", "idle_ns"], rest].concat()

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 
 use super::columns::COLUMNS;
 use crate::record::{
-    Command, Comparison, Core, Cpu, Finding, Notice, Package, Start, Summary, Zone,
+    Command, Comparison, Core, Cpu, Finding, Notice, Package, Start, Summary, Wait, Zone,
 };
 use crate::spelling::unknown;
 
@@ -48,6 +48,7 @@ impl FromStr for Fields {
         let mut known: Vec<String> =
             COLUMNS.iter().map(|column| column.key).chain(ENVELOPE).map(String::from).collect();
         for keys in [
+            keys_of::<Wait>,
             keys_of::<Cpu>,
             keys_of::<Core>,
             keys_of::<Package>,

@@ -22,11 +22,15 @@ pub struct JsonLines {
     pub fields: Fields,
 }
 
-/// Whether a type tells how far the other records can be trusted.
+/// Whether a type explains the other records, or tells how far they can be trusted.
 fn is_context(kind: RecordType) -> bool {
     matches!(
         kind,
-        RecordType::Start | RecordType::Summary | RecordType::Notice | RecordType::Finding
+        RecordType::Start
+            | RecordType::Summary
+            | RecordType::Notice
+            | RecordType::Finding
+            | RecordType::Wait
     )
 }
 

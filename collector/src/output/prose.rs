@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::table::percent;
+use super::table::{ABSENT, percent};
 use super::text::plain;
 use crate::record::{Command, Frequency, Interval, Notice, Start, Summary};
 
@@ -57,7 +57,7 @@ pub fn describe(frequency: &Frequency) -> String {
 
 /// Writes the totals of a command and its descendants.
 pub fn write_command(out: &mut dyn Write, command: &Command) -> io::Result<()> {
-    let Command { usage, real_ns, user_ns, sys_ns, processes, .. } = command;
+    let Command { usage, real_ns, processes, .. } = command;
     let end = match (command.exit_code, command.signal) {
         (Some(code), _) => format!("exit code {code}"),
         (None, Some(signal)) => format!("signal {signal}"),
@@ -66,6 +66,8 @@ pub fn write_command(out: &mut dyn Write, command: &Command) -> io::Result<()> {
     let noun = if *processes == 1 { "process" } else { "processes" };
     writeln!(out, "{}: {end}, {processes} {noun}", plain(&command.comm))?;
     writeln!(out, "  frequency  {}", describe(&usage.frequency))?;
+    let [user_ns, sys_ns] = [usage.user_ns, usage.sys_ns]
+        .map(|time| time.map_or(ABSENT.into(), |time| time.to_string()));
     writeln!(out, "  time       {real_ns} real, {user_ns} user, {sys_ns} sys")?;
     let times = [
         (usage.run_ns, "ran"),

@@ -62,7 +62,9 @@ impl Assembler {
         let is_timed = stamp.seq.is_some() || stamp.interval_ns.is_some();
         let body = match body {
             Body::Other => return Ok(()),
-            Body::Standalone(Standalone::Finding(_) | Standalone::Notice(_)) if is_timed => body,
+            Body::Standalone(
+                Standalone::Wait(_) | Standalone::Finding(_) | Standalone::Notice(_),
+            ) if is_timed => body,
             Body::Standalone(item) => {
                 self.fingerprints.insert(fingerprint).then_some(()).ok_or(REPEATED)?;
                 self.enqueue(run, Item::Standalone(stamp.ts, item));
@@ -82,6 +84,7 @@ impl Assembler {
                     let room = || Vec::with_capacity(take(&mut self.usual_rows));
                     interval.rows.entry(kind).or_insert_with(room).push(row);
                 }
+                Body::Standalone(Standalone::Wait(wait)) => interval.waits.push(*wait),
                 Body::Cpu(cpu) => interval.cpus.push(cpu),
                 Body::Core(core) => interval.cores.push(*core),
                 Body::Package(package) => interval.packages.push(*package),

@@ -44,6 +44,8 @@ impl<'de> Visitor<'de> for &mut Envelope<'de> {
             Some(Type::Process) => Body::Row(RowKind::Process, rest.read()?),
             Some(Type::Thread) => Body::Row(RowKind::Thread, rest.read()?),
             Some(Type::Comm) => Body::Row(RowKind::Comm, rest.read()?),
+            Some(Type::Program) => Body::Row(RowKind::Program, rest.read()?),
+            Some(Type::Wait) => Body::Standalone(Standalone::Wait(rest.read()?)),
             Some(Type::Cgroup) => Body::Row(RowKind::Cgroup, rest.read()?),
             Some(Type::Cpu) => Body::Cpu(rest.read()?),
             Some(Type::Core) => Body::Core(rest.read()?),

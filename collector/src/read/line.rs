@@ -62,7 +62,7 @@ pub enum Body {
     Core(Box<Core>),
     Package(Box<Package>),
     Summary(Summary),
-    /// A finding or a notice is part of an interval if its stamp says so.
+    /// A wait, a finding or a notice is part of an interval if its stamp says so.
     Standalone(Standalone),
     /// A type that reports have no use for, or that a later release added.
     Other,

@@ -20,7 +20,9 @@ use anyhow::Result;
 use self::assemble::Assembler;
 pub use self::skipped::Skipped;
 use self::source::Source;
-use crate::record::{Command, Finding, Interval, Notice, Origin, Row, RowKind, Start, Timestamp};
+use crate::record::{
+    Command, Finding, Interval, Notice, Origin, Row, RowKind, Start, Timestamp, Wait,
+};
 
 /// What a recording holds.
 #[derive(Debug)]
@@ -35,6 +37,7 @@ pub enum Standalone {
     Start(Box<Start>),
     /// From `run` or `report`.
     Total(RowKind, Box<Row>),
+    Wait(Box<Wait>),
     Command(Box<Command>),
     Finding(Box<Finding>),
     Notice(Notice),

@@ -19,6 +19,8 @@ fn full<T: schemars::JsonSchema + serde::de::DeserializeOwned>(seed: u64) -> T {
         let candidates = [
             json!(n),
             json!("probe"),
+            json!("task"),
+            json!("fifo"),
             json!("2027-01-01T00:00:00.001Z"),
             json!(true),
             json!([n]),
@@ -39,6 +41,7 @@ fn interval(seq: u64) -> Interval {
         ts: format!("2027-01-01T00:00:{:02}Z", seq % 60).parse().unwrap(),
         interval_ns: crate::units::Nanos(1_000_000_000),
         rows: [(RowKind::Process, vec![full(seq), full(seq + 100)])].into(),
+        waits: vec![full(seq)],
         cpus: vec![full::<Cpu>(seq)],
         cores: vec![full::<Core>(seq)],
         packages: vec![full::<Package>(seq)],
@@ -53,7 +56,7 @@ fn origin(host: &str) -> Origin {
     Origin { schema: 1, hostname: host.into(), run_id: "r".into(), labels }
 }
 
-/// A `start` and `count` intervals of seven lines.
+/// A `start` and `count` intervals of eight lines.
 fn recording(host: &str, count: u64) -> String {
     let json = JsonLines { origin: origin(host), ..JsonLines::default() };
     let mut out = Vec::new();
@@ -144,7 +147,7 @@ fn what_is_delivered_twice_counts_once() {
     for count in [2, 400] {
         let (intervals, reader) = read(recording("h", count).repeat(2)).unwrap();
         assert!(intervals == expected("h", count));
-        assert_eq!(reader.skipped().count, 1 + 7 * count);
+        assert_eq!(reader.skipped().count, 1 + 8 * count);
     }
 }
 
@@ -160,7 +163,7 @@ fn skipped_lines_are_counted_and_placed() {
         "line 1 (not a JSON object)",
         "line 3 (cpu cannot be -1)",
         "line 4 (schema 2 needs a newer procfreq)",
-        "line 13 (cut short)",
+        "line 14 (cut short)",
     ] {
         assert!(said.contains(part), "{said}");
     }
@@ -181,7 +184,7 @@ fn a_useless_file_is_an_error_that_says_why() {
         ("", "has no records (it is empty)"),
         ("{\n  \"type\": \"start\"\n}\n", "jq -c"),
         ("{\"level\":\"info\"}\n", "line 1: not a procfreq record"),
-        (&endless, "line 9 is longer than the limit of 1 MiB"),
+        (&endless, "line 10 is longer than the limit of 1 MiB"),
     ] {
         let error = read(text).map(drop).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
@@ -196,7 +199,7 @@ proptest! {
         let clean = recording("h", 4);
         let kept = &clean.as_bytes()[..cut];
         let (intervals, reader) = read(kept).unwrap();
-        let whole = (kept.iter().filter(|&&byte| byte == b'\n').count() - 1) / 7;
+        let whole = (kept.iter().filter(|&&byte| byte == b'\n').count() - 1) / 8;
         prop_assert!(intervals[..whole] == expected("h", whole as u64));
         prop_assert!(reader.skipped().count <= 1);
     }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Deserializer};
 use serde_with::de::DeserializeAsWrap;
 use serde_with::{DisplayFromStr, Same};
 
-use super::{MhzSource, Timestamp};
+use super::{MhzSource, Policy, Reason, Timestamp};
 use crate::units::{CpuId, Cycles, Nanos};
 
 /// A struct that [`figures!`] declared.
@@ -218,6 +218,14 @@ impl MapKey for Arc<str> {
     type As = Same;
 }
 
+impl MapKey for Reason {
+    type As = Same;
+}
+
+impl MapKey for u64 {
+    type As = DisplayFromStr;
+}
+
 impl MapKey for u32 {
     type As = DisplayFromStr;
 }
@@ -240,6 +248,7 @@ macro_rules! scalars {
 
 scalars! {
     bool: |flag| Value::Flag(*flag);
+    i32: |number| Value::Number((*number).into());
     u32: |number| Value::Number((*number).into());
     u64: |number| Value::Number((*number).into());
     CpuId: |cpu| Value::Number(cpu.0.into());
@@ -247,6 +256,7 @@ scalars! {
     Nanos: |time| Value::Time(*time);
     String: |text| Value::Text(text.into());
     Timestamp: |time| Value::Text(time.to_string().into());
+    Policy: |policy| Value::Text(policy.to_string().into());
     MhzSource: |source| Value::Text(source.to_string().into());
 }
 

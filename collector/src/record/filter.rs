@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-use super::{CgroupKeys, Row};
+use super::{CgroupKeys, Row, Wait};
 
 /// Chooses tasks by who they are. A task must meet every condition that is set.
 #[derive(Clone, Debug, Default)]
@@ -20,7 +20,13 @@ impl Filter {
         self.pids.is_empty() && self.comm.is_none() && self.cgroup.is_none() && self.pod.is_none()
     }
 
-    pub fn admits(&self, pid: Option<u32>, comm: Option<&str>, keys: &CgroupKeys) -> bool {
+    /// `names` are the task's `comm` and its `program`. One that matches is enough.
+    pub fn admits(
+        &self,
+        pid: Option<u32>,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        keys: &CgroupKeys,
+    ) -> bool {
         let is_below = |root: &String| {
             let rest = keys.cgroup.as_deref().and_then(|path| path.strip_prefix(root.as_str()));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -33,13 +39,22 @@ impl Filter {
             None => [&keys.pod, &keys.pod_uid].into_iter().flatten().any(|known| known == pod),
         };
         (self.pids.is_empty() || pid.is_some_and(|pid| self.pids.contains(&pid)))
-            && self.comm.as_ref().is_none_or(|regex| comm.is_some_and(|comm| regex.is_match(comm)))
+            && self
+                .comm
+                .as_ref()
+                .is_none_or(|regex| names.into_iter().any(|name| regex.is_match(name.as_ref())))
             && self.cgroup.as_ref().is_none_or(is_below)
             && self.pod.as_ref().is_none_or(is_pod)
     }
 
     pub fn admits_row(&self, row: &Row) -> bool {
-        self.admits(row.pid, row.comm.as_deref(), &row.cgroup)
+        self.admits(row.pid, row.comm.iter().chain(&row.program), &row.cgroup)
+    }
+
+    /// Judges who waited. `keys` are those of its cgroup, where they are known.
+    pub fn admits_wait(&self, wait: &Wait, keys: Option<&CgroupKeys>) -> bool {
+        let path = CgroupKeys { cgroup: wait.cgroup.clone(), ..CgroupKeys::default() };
+        self.admits(wait.pid, wait.comm.iter().chain(&wait.program), keys.unwrap_or(&path))
     }
 }
 
@@ -48,12 +63,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_name_is_looked_for_in_the_program_too() {
+        let (comm, program) = (Some("systemd-journal".into()), Some("systemd-journald".into()));
+        let filter = Filter { comm: Regex::new("^systemd-journald$").ok(), ..Filter::default() };
+        assert!(!filter.admits_row(&Row { comm: comm.clone(), ..Row::default() }));
+        assert!(filter.admits_row(&Row { comm, program, ..Row::default() }));
+    }
+
+    #[test]
     fn a_cgroup_takes_its_subtree_and_not_its_namesakes() {
         let admits = |root: &str, path: &str| {
             let filter = Filter { cgroup: Some(root.into()), ..Filter::default() };
             filter.admits(
                 None,
-                None,
+                [""; 0],
                 &CgroupKeys { cgroup: Some(path.into()), ..CgroupKeys::default() },
             )
         };

@@ -31,6 +31,7 @@ impl Row {
             RowKind::Process => RowId::new(kind, process),
             RowKind::Thread => RowId::new(kind, (process, self.tid)),
             RowKind::Comm => RowId::new(kind, &self.comm),
+            RowKind::Program => RowId::new(kind, self.program.as_ref().or(self.comm.as_ref())),
             RowKind::Cgroup => RowId::new(kind, &self.cgroup.cgroup),
         }
     }
@@ -41,6 +42,7 @@ impl Row {
             RowKind::Process => self.pid.is_some() || self.process_key.is_some(),
             RowKind::Thread => self.tid.is_some(),
             RowKind::Comm => self.comm.is_some(),
+            RowKind::Program => self.program.is_some(),
             RowKind::Cgroup => self.cgroup.cgroup.is_some(),
         }
     }

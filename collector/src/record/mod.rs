@@ -11,8 +11,9 @@ mod host;
 mod id;
 mod row;
 mod time;
+mod wait;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub use self::host::{Core, Cpu, Package, Start, Summary};
 pub use self::id::RowId;
 pub use self::row::{CgroupKeys, Place, Row, RowKind, Usage};
 pub use self::time::Timestamp;
+pub use self::wait::{EndedBy, Policy, Reason, Wait};
 use crate::units::Nanos;
 
 /// The value of `schema` in every record.
@@ -63,7 +65,9 @@ pub enum Record<'a> {
     Process(&'a Row),
     Thread(&'a Row),
     Comm(&'a Row),
+    Program(&'a Row),
     Cgroup(&'a Row),
+    Wait(&'a Wait),
     Cpu(&'a Cpu),
     Core(&'a Core),
     Package(&'a Package),
@@ -99,6 +103,7 @@ pub struct Interval {
     pub interval_ns: Nanos,
     /// One list for each kind of row that was asked for.
     pub rows: BTreeMap<RowKind, Vec<Row>>,
+    pub waits: Vec<Wait>,
     pub cpus: Vec<Cpu>,
     pub cores: Vec<Core>,
     pub packages: Vec<Package>,
@@ -117,9 +122,15 @@ impl Interval {
         self.rows(id.kind).iter().find(|row| row.id(id.kind) == id)
     }
 
-    /// Keeps the rows of `kinds`, and of the processes those that `filter` admits.
+    /// Keeps the rows of `kinds`, and of the processes and their waits those that `filter` admits.
     /// Rows of the other kinds are made from admitted tasks in the first place.
     pub fn narrow(&mut self, kinds: &[RowKind], filter: &Filter) {
+        if !filter.is_empty() {
+            // A wait names no pod, so that comes from a row of its cgroup.
+            let rows = self.rows.values().flatten();
+            let keys: HashMap<_, _> = rows.map(|row| (&row.cgroup.cgroup, &*row.cgroup)).collect();
+            self.waits.retain(|wait| filter.admits_wait(wait, keys.get(&wait.cgroup).copied()));
+        }
         self.rows.retain(|kind, _| kinds.contains(kind));
         if let Some(processes) = self.rows.get_mut(&RowKind::Process) {
             processes.retain(|row| filter.admits_row(row));
@@ -138,6 +149,7 @@ impl Interval {
             self.rows.iter().flat_map(|(kind, rows)| rows.iter().map(|row| kind.record(row)));
         (self.notices.iter().map(Record::Notice))
             .chain(rows)
+            .chain(self.waits.iter().map(Record::Wait))
             .chain(self.cpus.iter().map(Record::Cpu))
             .chain(self.cores.iter().map(Record::Core))
             .chain(self.packages.iter().map(Record::Package))
@@ -157,12 +169,9 @@ pub struct Command {
     pub signal: Option<i32>,
     /// Wall time from its start to its exit.
     pub real_ns: Nanos,
-    /// User time as the kernel counts it, for the command and the descendants that were waited for.
-    pub user_ns: Nanos,
-    /// System time, counted like `user_ns`.
-    pub sys_ns: Nanos,
     /// How many processes the tree had.
     pub processes: u64,
+    /// Its `user_ns` and `sys_ns` are those of the command and the descendants that were waited for.
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -199,8 +208,16 @@ pub struct Finding {
     pub pid: Option<u32>,
     pub comm: Option<String>,
     pub cgroup: Option<String>,
+    pub program: Option<String>,
+    /// How many processes of one program and cgroup it covers.
+    pub processes: Option<u64>,
+    /// When it began, to about a second. RFC 3339, UTC.
+    pub began_at: Option<Timestamp>,
+    /// When it ended, or was last seen.
+    pub ended_at: Option<Timestamp>,
     pub culprit_pid: Option<u32>,
     pub culprit_comm: Option<String>,
+    pub culprit_program: Option<String>,
 }
 
 #[derive(
@@ -215,6 +232,10 @@ pub enum FindingKind {
     Blocked,
     WakeupStorm,
     Smi,
+    Stall,
+    MemoryPressure,
+    InterruptLoad,
+    Killed,
 }
 
 /// Something happened to the measurement itself.

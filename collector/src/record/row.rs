@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::combine::{derived, largest, latest, sum, sum_buckets, sum_each, sum_present, union};
 use super::figure::figures;
-use super::{Figures, Frequency, Record, Timestamp};
+use super::{Figures, Frequency, Policy, Reason, Record, Timestamp};
 use crate::units::{CpuId, Cycles, Nanos};
 
 /// What a row stands for.
@@ -32,6 +32,7 @@ pub enum RowKind {
     Process,
     Thread,
     Comm,
+    Program,
     Cgroup,
 }
 
@@ -41,6 +42,7 @@ impl RowKind {
             Self::Process => Record::Process(row),
             Self::Thread => Record::Thread(row),
             Self::Comm => Record::Comm(row),
+            Self::Program => Record::Program(row),
             Self::Cgroup => Record::Cgroup(row),
         }
     }
@@ -57,7 +59,7 @@ impl RowKind {
 }
 
 figures! {
-    /// A process, a thread, all processes of one name, or a cgroup.
+    /// A process, a thread, all processes of one name or program, or a cgroup.
     #[derive(Clone)]
     pub struct Row {
         /// The process ID in procfreq's PID namespace.
@@ -66,10 +68,18 @@ figures! {
         tid: Option<u32>, latest, Id "TID";
         /// The task's name, which any user can choose.
         comm: Option<String>, latest, Text "COMM";
+        /// What a person would call it: the executable and, for an interpreter, its script.
+        program: Option<String>, latest, Text "PROGRAM";
+        /// Its command line, which can hold secrets. Only with `--fields +cmdline`.
+        cmdline: Option<String>, latest, Text "CMDLINE";
         /// Left out if the parent is outside procfreq's PID namespace.
         ppid: Option<u32>, latest, Id "PPID";
         /// The real user ID.
         uid: Option<u32>, latest, Id "UID";
+        /// Its scheduling policy.
+        policy: Option<Policy>, latest, Text "POLICY";
+        /// Its nice value, from -20 to 19.
+        nice: Option<i32>, latest, Id "NI";
         /// When the process started. RFC 3339, UTC.
         started_at: Option<Timestamp>, latest, Text "STARTED";
         /// Names the process uniquely, through PID reuse and reboots.
@@ -78,6 +88,10 @@ figures! {
         threads: Option<u32>, largest, Count "THR";
         /// True in exactly one row of each process or thread: its last.
         exited: Option<bool>, largest, Text "EXITED";
+        /// The status that the process exited with.
+        exit_code: Option<i32>, latest, Id "EXIT";
+        /// The signal that ended the process.
+        signal: Option<i32>, latest, Id "SIGNAL";
         /// How many processes were active in this group.
         processes: Option<u64>, largest, Count "PROCS";
         #[serde(flatten)]
@@ -88,6 +102,8 @@ figures! {
         throttled_ns: Option<Nanos>, sum_present, Share "THROT", metric "throttled_seconds_total";
         /// Quota periods in which the cgroup was throttled.
         throttled_periods: Option<u64>, sum_present, Count "THROTTLES";
+        /// All quota periods that passed, throttled or not.
+        quota_periods: Option<u64>, sum_present, Count "PERIODS";
         #[serde(flatten)]
         usage: Usage, Usage::combine, ..Usage;
         /// Where it ran and waited. Not written.
@@ -128,14 +144,28 @@ figures! {
         run_ns: Option<Nanos>, sum, Share "RUN", metric "run_seconds_total";
         /// The part of `run_ns` that the hypervisor took.
         steal_ns: Option<Nanos>, sum, Share "STEAL", metric "steal_seconds_total";
+        /// Time in user mode, as the kernel counts it.
+        user_ns: Option<Nanos>, sum, Share "USER";
+        /// Time in the kernel, as the kernel counts it.
+        sys_ns: Option<Nanos>, sum, Share "SYS";
         /// Runnable but not on a CPU, quota throttling included, summed over threads.
         runq_ns: Option<Nanos>, sum, Share "WAIT", metric "runq_seconds_total";
+        /// The part of `runq_ns` in which an idle CPU was waking up. It is never contention.
+        runq_wake_ns: Option<Nanos>, sum, Share "WAKING";
         /// The longest single wait for a CPU, or the part of it that lies in the interval.
         runq_max_ns: Option<Nanos>, largest, Time "MAXWAIT";
+        /// Waits for a CPU by length, keyed by the upper bound in µs, a power of two.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        runq_hist: BTreeMap<u64, u64>, sum_buckets, List "WAIT_HIST";
         /// Uninterruptible sleep, summed over threads.
         blocked_ns: Option<Nanos>, sum, Share "BLOCK", metric "blocked_seconds_total";
         /// Wall time in which none of its threads ran or was runnable.
         idle_ns: Option<Nanos>, sum, Share "IDLE";
+        /// Time off the CPU and not runnable, by reason, summed over the threads that were active.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        sleep_ns: BTreeMap<Reason, Nanos>, sum_buckets, List "SLEEPS";
+        /// Page faults that had to wait for storage.
+        major_faults: Option<u64>, sum, Count "MAJFLT";
         /// Times it left a CPU.
         switches: Option<u64>, sum, Count "SWITCH", metric "switches_total";
         /// Times it left a CPU while still runnable.

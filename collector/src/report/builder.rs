@@ -225,7 +225,7 @@ impl ReportBuilder {
             }
             Item::Standalone(_, Standalone::Finding(finding)) => host.recorded.add(*finding),
             Item::Standalone(_, Standalone::Notice(notice)) => host.add_notice(notice),
-            Item::Standalone(_, Standalone::Start(_)) => {}
+            Item::Standalone(_, Standalone::Start(_) | Standalone::Wait(_)) => {}
         }
     }
 }

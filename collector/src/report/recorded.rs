@@ -47,7 +47,11 @@ impl RecordedFindings {
                 worst.comm.is_none() && worst.cgroup.is_none() && worst.pid.is_none();
             filter.is_empty()
                 || is_about_host
-                || filter.admits(worst.pid, worst.comm.as_deref(), &keys_of(worst))
+                || filter.admits(
+                    worst.pid,
+                    worst.comm.iter().chain(&worst.program),
+                    &keys_of(worst),
+                )
         };
         let joined = |Series { mut worst, count, cost }| {
             if count > 1 {

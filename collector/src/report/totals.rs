@@ -21,11 +21,13 @@ impl Conversion {
     /// The best way to get rows of kind `by` from those that `is_recorded`. Asking for processes
     /// is the default, so a recording of groups answers that with its groups.
     pub fn choose(by: RowKind, is_recorded: impl Fn(RowKind) -> bool) -> Option<Self> {
-        use RowKind::{Cgroup, Comm, Process, Thread};
+        use RowKind::{Cgroup, Comm, Process, Program, Thread};
         let ways: &[_] = match by {
-            Process => &[(Process, by), (Thread, by), (Cgroup, Cgroup), (Comm, Comm)],
+            Process => {
+                &[(Process, by), (Thread, by), (Cgroup, Cgroup), (Comm, Comm), (Program, Program)]
+            }
             Thread => &[(Thread, by)],
-            Comm | Cgroup => &[(by, by), (Process, by), (Thread, by)],
+            Comm | Program | Cgroup => &[(by, by), (Process, by), (Thread, by)],
         };
         ways.iter().find(|(from, _)| is_recorded(*from)).map(|&(from, to)| Self { from, to })
     }
@@ -90,7 +92,7 @@ impl Totals {
             && replace(&mut total.throttled_round, round) == round
             && conversion.merges()
         {
-            (row.throttled_ns, row.throttled_periods) = (None, None);
+            (row.throttled_ns, row.throttled_periods, row.quota_periods) = (None, None, None);
         }
         if is_new_member {
             row.processes = Some(total.row.processes.unwrap_or(0) + 1);
@@ -126,20 +128,32 @@ impl Totals {
 fn reduce(row: &mut Row, to: RowKind) {
     // The time in which no member was runnable cannot be had from the members' own idle times.
     row.usage.idle_ns = None;
-    let Row { comm, cgroup, quota_pct, throttled_ns, throttled_periods, .. } = row;
+    let Row {
+        comm,
+        program,
+        cgroup,
+        quota_pct,
+        throttled_ns,
+        throttled_periods,
+        quota_periods,
+        ..
+    } = row;
     let group = match to {
         RowKind::Process | RowKind::Thread => {
             if row.tid.take() != row.pid {
-                (row.comm, row.exited) = (None, None);
+                (row.comm, row.exited, row.policy, row.nice) = (None, None, None, None);
             }
             return;
         }
         RowKind::Comm => Row { comm: comm.take(), ..Row::default() },
+        // A kernel or a release that gave no program still gave a name.
+        RowKind::Program => Row { program: program.take().or(comm.take()), ..Row::default() },
         RowKind::Cgroup => Row {
             cgroup: Arc::clone(cgroup),
             quota_pct: *quota_pct,
             throttled_ns: *throttled_ns,
             throttled_periods: *throttled_periods,
+            quota_periods: *quota_periods,
             ..Row::default()
         },
     };

@@ -139,6 +139,7 @@ impl<'a> RecordMaker<'a> {
                     ..self.group(group, Row::default())
                 })
                 .collect(),
+            RowKind::Program => Vec::new(),
             RowKind::Cgroup => tally
                 .cgroups
                 .values()
@@ -228,6 +229,12 @@ impl<'a> RecordMaker<'a> {
                 .map(|(&time, mhz)| (mhz, Nanos(time)))
                 .collect(),
             events: self.events(account),
+            user_ns: None,
+            sys_ns: None,
+            major_faults: None,
+            runq_wake_ns: None,
+            runq_hist: BTreeMap::new(),
+            sleep_ns: BTreeMap::new(),
             // The hardware join fills these in.
             energy_uj_est: None,
             limited_by: BTreeMap::new(),

@@ -83,7 +83,13 @@ fn title(kind: RowKind, row: &Row) -> String {
     let place = row.cgroup.pod.as_ref().or(row.cgroup.cgroup.as_ref());
     let parts = match kind {
         RowKind::Cgroup => [place.cloned(), frequency, None, None, None],
-        _ => [id, row.comm.clone(), exited, frequency, place.map(|place| format!("in {place}"))],
+        _ => [
+            id,
+            row.comm.clone().or(row.program.clone()),
+            exited,
+            frequency,
+            place.map(|place| format!("in {place}")),
+        ],
     };
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
@@ -92,6 +98,7 @@ fn concerns(finding: &Finding, kind: RowKind, row: &Row) -> bool {
     let is_cgroup = finding.cgroup.is_some() && finding.cgroup == row.cgroup.cgroup;
     match kind {
         RowKind::Cgroup => is_cgroup,
+        RowKind::Program => [&finding.program, &finding.culprit_program].contains(&&row.program),
         RowKind::Comm => [&finding.comm, &finding.culprit_comm].contains(&&row.comm),
         RowKind::Process | RowKind::Thread => {
             (row.pid.is_some() && [finding.pid, finding.culprit_pid].contains(&row.pid))

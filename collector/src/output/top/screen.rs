@@ -121,6 +121,7 @@ fn draw_tabs(view: &View, area: Rect, buffer: &mut Buffer) {
             RowKind::Process => "Processes",
             RowKind::Thread => "Threads",
             RowKind::Comm => "Commands",
+            RowKind::Program => "Programs",
             RowKind::Cgroup => "Cgroups",
         };
         match kind == view.options.kind {

@@ -112,6 +112,11 @@ fn live(cpus: u32) -> View {
 /// Presses some keys, and returns the screen after the last.
 fn after(view: &mut View, keys: &[KeyCode], size: (u16, u16)) -> Buffer {
     let finding = Finding {
+        program: None,
+        processes: None,
+        began_at: None,
+        ended_at: None,
+        culprit_program: None,
         kind: FindingKind::CpuContention,
         cost_ns: ms(4000),
         message: "postgres (pid 812) waited 4.00s for CPU 0 and ran 5.00s, while backup (pid 9001) held that CPU.".into(),

@@ -118,6 +118,7 @@ impl Side {
 fn gather(sample: &mut HashMap<Name, Sum>, kind: RowKind, row: &Row) {
     let name = match kind {
         RowKind::Cgroup => row.cgroup.cgroup.clone().map(Name::Cgroup),
+        RowKind::Program => row.program.clone().or(row.comm.clone()).map(Name::Comm),
         _ => row.comm.clone().map(Name::Comm),
     };
     if let Some(name) = name {
