@@ -5,6 +5,7 @@
 mod recording;
 pub mod schema;
 pub mod seccomp;
+mod terminal;
 mod timing;
 mod watch;
 mod workload;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 
 pub use self::recording::{Interval, Record, Recording};
+pub use self::terminal::give_terminal;
 pub use self::timing::{assert_time_near, note_timing_miss, timed};
 pub use self::watch::Watch;
 pub use self::workload::{Workload, workload_path};

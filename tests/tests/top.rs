@@ -8,9 +8,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use procfreq_tests::{Recording, Workload, procfreq, signal, sleep_ms};
+use procfreq_tests::{Recording, Workload, give_terminal, procfreq, signal, sleep_ms};
 use rustix::process::Signal;
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
 const HOSTILE: &str = "\x1b[2J\"a'\nb";
@@ -25,20 +25,10 @@ struct Top {
 
 impl Top {
     fn start(command: &mut Command) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = File::from(openpt(flags).unwrap());
-        unlockpt(&terminal).unwrap();
-        let line = ioctl_tiocgptpeer(&terminal, flags).unwrap();
+        let terminal = give_terminal(command);
         rustix::fs::fcntl_setfl(&terminal, rustix::fs::OFlags::NONBLOCK).unwrap();
         tcsetwinsize(&terminal, size(80, 24)).unwrap();
-        command.stdin(line.try_clone().unwrap()).stdout(line.try_clone().unwrap()).stderr(line);
-        let take_terminal = || {
-            rustix::process::setsid()?;
-            // SAFETY: descriptor 0 was set just above, and stays open.
-            Ok(rustix::process::ioctl_tiocsctty(unsafe { std::os::fd::BorrowedFd::borrow_raw(0) })?)
-        };
-        // SAFETY: the closure makes two system calls, and allocates nothing.
-        let child = unsafe { command.pre_exec(take_terminal) }.spawn().unwrap();
+        let child = command.spawn().unwrap();
         Self {
             child,
             terminal: Some(terminal),

@@ -13,6 +13,7 @@ use crate::output::json::JsonLines;
 use crate::output::prose::write_gaps;
 use crate::record::{Interval, RecordType, Start};
 use crate::system::sink::Sink;
+use crate::system::stdio::stderr;
 
 /// The types of record that this command has.
 const RECORDS: [RecordType; 6] = {
@@ -59,7 +60,7 @@ impl Printer for Cpus {
         let start = &Start { filtered: true, ..start.clone() };
         Ok(match self.format {
             Format::Json => self.json.write_start(sink, start),
-            Format::Table => write_gaps(&mut io::stderr(), start, sink.size().0),
+            Format::Table => write_gaps(&mut stderr(), start, sink.size().0),
         }?)
     }
 

@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::output::text::plain;
+use crate::system::stdio::stderr;
 
 /// The frequency every process really ran at, and where its idle time went
 #[derive(Debug, Parser)]
@@ -83,7 +84,7 @@ pub fn main() -> ExitCode {
 
 /// Writes one line to stderr. If that fails there is nobody left to tell.
 pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "procfreq: {}", plain(message));
+    let _ = writeln!(stderr(), "procfreq: {}", plain(message));
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -5,18 +5,22 @@ use std::io::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::Builder;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Result, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 
-use crate::live::{self, Session};
+use crate::live::{self, Handle, Session};
 use crate::record::{Interval, Start};
+use crate::system::hangup::Hangups;
+use crate::system::signals::{SIGHUP, SIGINT, SIGTERM, Signals};
 use crate::system::sink::Sink;
 
-/// How long a stream gets to take the last interval. Its reader may be stuck for good.
+/// How long a pipe, FIFO, socket or terminal gets to take the last interval.
+/// Its reader may be stuck for good.
 const STREAM_GRACE: Duration = Duration::from_secs(2);
 const FILE_GRACE: Duration = Duration::from_secs(30);
 
@@ -30,62 +34,86 @@ pub trait Printer: Send + 'static {
     }
 }
 
-/// SIGINT and SIGTERM end the running interval early, and that is written too.
-/// SIGHUP reopens an output file; without one it ends the process as usual.
+/// SIGINT, SIGTERM and the closing of the terminal end the running interval early, and that is
+/// written too. Any other SIGHUP reopens an output file; without one it ends the process as usual.
 pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut hangup = sink.has_path().then(|| signal(SignalKind::hangup())).transpose()?;
-        let grace = if sink.has_path() { FILE_GRACE } else { STREAM_GRACE };
-        let pipe = watch_pipe(sink.file())?;
+    let mut hangups = sink.path().map(Hangups::new);
+    let caught: &[i32] =
+        if hangups.is_some() { &[SIGINT, SIGTERM, SIGHUP] } else { &[SIGINT, SIGTERM] };
+    let signals = Signals::catch(caught)?;
 
-        let session = Session::start(options)?;
-        let (handle, must_reopen) = (session.handle(), Arc::new(AtomicBool::new(false)));
-        let (report, mut outcome) = tokio::sync::oneshot::channel();
-        spawn_writer(session, sink, printer, must_reopen.clone(), |outcome| drop(report.send(outcome)))?;
-
-        let mut is_stopping = false;
-        loop {
-            tokio::select! {
-                outcome = &mut outcome => return outcome.context("the writer ended early")?,
-                Some(_) = async { Some(pipe.as_ref()?.ready(Interest::ERROR).await) } => return Ok(()),
-                Some(()) = async { hangup.as_mut()?.recv().await } => must_reopen.store(true, Ordering::Relaxed),
-                () = tokio::time::sleep(grace), if is_stopping => {
-                    // A stream's reader may be stderr's too, and then a message would hang.
-                    ensure!(hangup.is_none(), "the output file did not take the last interval in {grace:?}");
-                    return Ok(());
-                }
-                _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
-                    is_stopping = true;
-                    handle.stop();
-                }
-            }
+    let (end, ended) = mpsc::channel();
+    let on_end = move || _ = end.send(());
+    let writer = Writer::spawn(Session::start(options)?, sink, printer, on_end.clone())?;
+    let must_reopen = writer.must_reopen.clone();
+    signals.for_each(move |signal| {
+        if signal == SIGHUP && hangups.as_mut().is_some_and(Hangups::is_rotation) {
+            must_reopen.store(true, Ordering::Relaxed);
+        } else {
+            on_end();
         }
-    })
+    })?;
+    ended.recv()?;
+    writer.finish()
+}
+
+/// Writes block, so they get a thread that can be left behind.
+pub struct Writer {
+    session: Handle,
+    must_reopen: Arc<AtomicBool>,
+    is_file: bool,
+    outcome: mpsc::Receiver<Result<()>>,
+}
+
+impl Writer {
+    /// Calls `on_end` when the measurement is over, writing has failed, or the reader has gone.
+    pub fn spawn(
+        session: Session,
+        sink: Sink,
+        printer: impl Printer,
+        on_end: impl FnOnce() + Clone + Send + 'static,
+    ) -> Result<Self> {
+        let (report, outcome) = mpsc::channel();
+        let end = move |outcome| {
+            let _ = report.send(outcome);
+            on_end();
+        };
+        let (kind, must_reopen) = (sink.file().metadata()?.file_type(), Arc::default());
+        let writer = Self {
+            session: session.handle(),
+            must_reopen: Arc::clone(&must_reopen),
+            is_file: kind.is_file(),
+            outcome,
+        };
+        if kind.is_fifo() {
+            let (pipe, end) = (sink.file().try_clone()?, end.clone());
+            Builder::new().name("procfreq-pipe".into()).spawn(move || end(await_close(&pipe)))?;
+        }
+        Builder::new().name("procfreq-write".into()).spawn(move || {
+            live::raise_priority();
+            end(write_all(session, sink, printer, &must_reopen));
+        })?;
+        Ok(writer)
+    }
+
+    /// Ends the measurement, and waits a limited time for its last interval to be written.
+    pub fn finish(self) -> Result<()> {
+        self.session.stop();
+        match self.outcome.recv_timeout(if self.is_file { FILE_GRACE } else { STREAM_GRACE }) {
+            Ok(outcome) => outcome,
+            // A stream's reader may be stderr's too, and then a message would hang.
+            Err(RecvTimeoutError::Timeout) if !self.is_file => Ok(()),
+            Err(RecvTimeoutError::Timeout) => {
+                bail!("the output file did not take the last interval in {FILE_GRACE:?}")
+            }
+            Err(RecvTimeoutError::Disconnected) => bail!("the writer ended early"),
+        }
+    }
 }
 
 /// A pipe reports the loss of its reader at once, long before the next write would.
-fn watch_pipe(file: &File) -> Result<Option<AsyncFd<File>>> {
-    if !file.metadata()?.file_type().is_fifo() {
-        return Ok(None);
-    }
-    // SAFETY: a `File` owns its descriptor, and keeps it until it is dropped.
-    Ok(Some(unsafe { AsyncFd::register_with_interest(file.try_clone()?, Interest::ERROR) }?))
-}
-
-/// Writes block, so they get a thread that can be left behind. It calls `report` as it ends.
-pub fn spawn_writer(
-    session: Session,
-    sink: Sink,
-    printer: impl Printer,
-    must_reopen: Arc<AtomicBool>,
-    report: impl FnOnce(Result<()>) + Send + 'static,
-) -> Result<()> {
-    std::thread::Builder::new().name("procfreq-write".into()).spawn(move || {
-        live::raise_priority();
-        report(write_all(session, sink, printer, &must_reopen));
-    })?;
+fn await_close(pipe: &File) -> Result<()> {
+    retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::empty())], None))?;
     Ok(())
 }
 

@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::RowOptions;
-use super::stream::{Printer, spawn_writer};
+use super::stream::{Printer, Writer};
 use super::{BadUsage, say};
 use crate::live::Session;
 use crate::output::json::JsonLines;
@@ -21,9 +20,6 @@ use crate::output::top::{Feed, Inbox, Moment, Moments, Options, Recording, show}
 use crate::read::{Intervals, Skipped};
 use crate::record::{Filter, Interval, Notice, Origin, RowKind, Start};
 use crate::system::sink::Sink;
-
-/// How long the file gets to take the last interval.
-const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args, Debug)]
 #[command(mut_arg("top", |arg| arg.hide(true)), mut_arg("min_run", |arg| arg.hide(true)))]
@@ -83,19 +79,10 @@ fn watch(args: &Args, options: Options, inbox: Inbox) -> Result<()> {
         feed: inbox.feed(),
     };
 
-    let session = Session::start(live)?;
-    let (handle, feed) = (session.handle(), inbox.feed());
-    let (report, written) = mpsc::channel();
-    spawn_writer(session, sink, printer, Arc::default(), move |outcome| {
-        let _ = report.send(outcome);
-        feed.end();
-    })?;
+    let feed = inbox.feed();
+    let writer = Writer::spawn(Session::start(live)?, sink, printer, move || feed.end())?;
     let shown = show(options, inbox, None);
-    handle.stop();
-    written
-        .recv_timeout(GRACE)
-        .context("the last interval could not be written in time")?
-        .and(shown)
+    writer.finish().and(shown)
 }
 
 /// Takes each interval to the view and, with `-o`, to the file. It never waits for the terminal.

@@ -17,6 +17,7 @@ use crate::output::select::Ranking;
 use crate::output::table::Table;
 use crate::record::{Filter, Interval, RecordType, RowKind, Start};
 use crate::system::sink::Sink;
+use crate::system::stdio::stderr;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -100,7 +101,7 @@ impl Printer for Watch {
             Layout::Json(json) => json.write_start(sink, &self.start)?,
             Layout::Table(table, analysis) => {
                 analysis.start(start);
-                write_gaps(&mut io::stderr(), start, table.width)?;
+                write_gaps(&mut stderr(), start, table.width)?;
             }
             Layout::Silent => {}
         }

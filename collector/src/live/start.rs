@@ -37,7 +37,7 @@ pub fn attach(options: Options) -> Result<(Sampler, Start, Context)> {
         .context("cannot read the boot's ID; mount /proc")?;
     // The first cut only makes the CPUs known.
     let first = probes.cut(Duration::from_secs(1), || {})?;
-    let wall = WallClock::new(Duration::from_nanos(first.end + first.suspended));
+    let wall = WallClock::new();
     let mut cgroups = Cgroups::new(Names::new(&root.path("")));
     first.steps.iter().for_each(|step| cgroups.learn(step));
 

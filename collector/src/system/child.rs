@@ -1,32 +1,28 @@
 //! Runs a command as if procfreq were not there: same user, limits, streams and signals.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::inherited;
 use super::invoker::Sudoer;
+use super::signals::{
+    Received, SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals,
+};
 
-const FORWARDED: [i32; 7] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGTERM,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-];
+const FORWARDED: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
 
 /// How procfreq itself was started, which the command inherits.
 pub struct Launcher {
     sudoer: Option<Sudoer>,
     open_files: Rlimit,
-    mask: libc::sigset_t,
-    awaited: libc::sigset_t,
+    /// They are caught as the first command begins. One that comes earlier ends procfreq.
+    signals: Cell<Option<Signals>>,
 }
 
 /// A command that has ended.
@@ -44,22 +40,20 @@ fn check(status: i32) -> io::Result<i32> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
 }
 
+impl Default for Launcher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Launcher {
-    /// Call it before other threads start, so that they block the forwarded signals too.
+    /// Call it before other threads start, and before the limit on open files is raised.
     pub fn new() -> Self {
-        // SAFETY: `sigemptyset` and `pthread_sigmask` fill the sets in, and the signals are valid.
-        let (mask, awaited) = unsafe {
-            let (mut mask, mut awaited) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
-            libc::sigemptyset(awaited.as_mut_ptr());
-            for signal in FORWARDED.into_iter().chain([libc::SIGCHLD]) {
-                libc::sigaddset(awaited.as_mut_ptr(), signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, awaited.as_ptr(), mask.as_mut_ptr());
-            // If it were ignored, the kernel would reap the child and drop its status.
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            (mask.assume_init(), awaited.assume_init())
-        };
-        Self { sudoer: Sudoer::find(), open_files: getrlimit(Resource::Nofile), mask, awaited }
+        Self {
+            sudoer: Sudoer::find(),
+            open_files: getrlimit(Resource::Nofile),
+            signals: Cell::new(None),
+        }
     }
 
     /// The user that the command runs as, if that is not ours.
@@ -73,79 +67,67 @@ impl Launcher {
             .args(&words[1..])
             .envs(self.sudoer.iter().flat_map(|sudoer| sudoer.environment.clone()))
             .envs(environment.to_vec());
-        let (sudoer, open_files, mask) = (self.sudoer.clone(), self.open_files, self.mask);
+        let (sudoer, open_files) = (self.sudoer.clone(), self.open_files);
         let restore = move || {
+            inherited::restore();
             setrlimit(Resource::Nofile, open_files)?;
-            // SAFETY: the set and the groups are valid for the lengths given.
-            unsafe {
-                if let Some(sudoer) = &sudoer {
+            if let Some(sudoer) = &sudoer {
+                // SAFETY: the groups are valid for the length given.
+                unsafe {
                     check(libc::setgroups(sudoer.groups.len(), sudoer.groups.as_ptr()))?;
                     check(libc::setgid(sudoer.gid))?;
                     check(libc::setuid(sudoer.uid))?;
                 }
-                check(libc::sigprocmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut())).map(drop)
             }
+            Ok(())
         };
-        // A signal that came during the start ends procfreq here, before the command begins.
-        self.set_mask(libc::SIG_SETMASK, &self.mask);
-        self.set_mask(libc::SIG_BLOCK, &self.awaited);
+        let mut signals = match self.signals.take() {
+            Some(signals) => signals,
+            None => Signals::catch(&[&FORWARDED[..], &[SIGCHLD]].concat())?,
+        };
+        // What was queued while they were released is not for this command.
+        signals.pending().for_each(drop);
+        signals.set_released(false);
         let began = Instant::now();
         // SAFETY: `restore` allocates nothing and takes no lock; it only makes system calls.
-        let ended = unsafe { command.pre_exec(restore) }
-            .spawn()
-            .and_then(|child| self.wait(child.id(), began));
-        self.release_signals();
+        let child = unsafe { command.pre_exec(restore) }.spawn();
+        let ended = child.and_then(|child| wait(child.id(), began, &mut signals));
+        // Signals must end procfreq again, in case its output is stuck.
+        signals.set_released(true);
+        self.signals.set(Some(signals));
         ended
     }
+}
 
-    fn wait(&self, pid: u32, began: Instant) -> io::Result<Ended> {
-        let mut was_interrupted = false;
-        loop {
-            // SAFETY: both structs are plain data.
-            let (mut status, mut usage, mut info): (_, libc::rusage, libc::siginfo_t) =
-                unsafe { std::mem::zeroed() };
-            // SAFETY: the pointers are to locals of the right types.
-            if check(unsafe { libc::wait4(pid as i32, &mut status, libc::WNOHANG, &mut usage) })?
-                != 0
-            {
-                let time = |time: libc::timeval| {
-                    Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)
-                };
-                let (status, real) = (ExitStatus::from_raw(status), began.elapsed());
-                return Ok(Ended {
-                    pid,
-                    status,
-                    real,
-                    user: time(usage.ru_utime),
-                    sys: time(usage.ru_stime),
-                    was_interrupted,
-                });
-            }
-            // SAFETY: as above.
-            let signal = unsafe { libc::sigwaitinfo(&self.awaited, &mut info) };
-            // The terminal sends its keys to the whole process group, so the command has those.
-            if info.si_code == libc::SI_KERNEL && matches!(signal, libc::SIGINT | libc::SIGQUIT) {
+fn wait(pid: u32, began: Instant, signals: &mut Signals) -> io::Result<Ended> {
+    // The terminal sends its keys to the whole process group, so the command has those.
+    let is_key = |received: &Received| {
+        received.is_from_kernel && matches!(received.signal, SIGINT | SIGQUIT)
+    };
+    let mut was_interrupted = false;
+    loop {
+        // SAFETY: the struct is plain data.
+        let (mut status, mut usage): (_, libc::rusage) = unsafe { std::mem::zeroed() };
+        // SAFETY: the pointers are to locals of the right types.
+        if check(unsafe { libc::wait4(pid as i32, &mut status, libc::WNOHANG, &mut usage) })? != 0 {
+            let time =
+                |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+            return Ok(Ended {
+                pid,
+                status: ExitStatus::from_raw(status),
+                real: began.elapsed(),
+                user: time(usage.ru_utime),
+                sys: time(usage.ru_stime),
+                was_interrupted: was_interrupted || signals.pending().any(|signal| is_key(&signal)),
+            });
+        }
+        for received in signals.wait() {
+            if is_key(&received) {
                 was_interrupted = true;
-            } else if FORWARDED.contains(&signal) {
+            } else if received.signal != SIGCHLD {
                 // SAFETY: the child is not reaped, so the PID is still its own.
-                unsafe { libc::kill(pid as i32, signal) };
+                unsafe { libc::kill(pid as i32, received.signal) };
             }
         }
-    }
-
-    /// Lets signals end procfreq again, in case its output is stuck. Those that came for the
-    /// command are dropped, so that its report is still written.
-    fn release_signals(&self) {
-        // SAFETY: the set is valid, and the struct is plain data.
-        while unsafe {
-            libc::sigtimedwait(&self.awaited, std::ptr::null_mut(), &std::mem::zeroed())
-        } > 0
-        {}
-        self.set_mask(libc::SIG_SETMASK, &self.mask);
-    }
-
-    fn set_mask(&self, how: i32, set: &libc::sigset_t) {
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(how, set, std::ptr::null_mut()) };
     }
 }

@@ -1,6 +1,6 @@
 //! Where output goes: a standard stream, or a file that is only ever appended to.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -10,12 +10,13 @@ use anyhow::Result;
 use rustix::fs::OFlags;
 
 use super::safe_open::open_safely;
+use super::stdio::Blocking;
 use crate::cli::options::Format;
 
 /// A buffered destination. Errors name it.
 #[derive(Debug)]
 pub struct Sink {
-    out: BufWriter<File>,
+    out: BufWriter<Blocking<File>>,
     path: Option<PathBuf>,
 }
 
@@ -29,21 +30,20 @@ impl Sink {
             }
             Some(path) => (append_to(path)?, Some(path.to_owned())),
         };
-        Ok(Self { out: BufWriter::with_capacity(64 << 10, file), path })
+        Ok(Self { out: BufWriter::with_capacity(64 << 10, Blocking(file)), path })
     }
 
-    pub fn has_path(&self) -> bool {
-        self.path.is_some()
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     pub fn file(&self) -> &File {
-        self.out.get_ref()
+        &self.out.get_ref().0
     }
 
     /// Whether another file has taken the path, as it does a moment before logrotate's signal.
     pub fn is_replaced(&self) -> bool {
-        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
-        let at_path = self.path.as_ref().and_then(|path| path.metadata().ok()).map(identity);
+        let at_path = self.path().and_then(file_at);
         at_path.is_some() && at_path != self.file().metadata().ok().map(identity)
     }
 
@@ -51,18 +51,18 @@ impl Sink {
     pub fn reopen(&mut self) -> Result<bool> {
         self.flush()?;
         let Some(path) = &self.path else { return Ok(false) };
-        *self.out.get_mut() = append_to(path)?;
+        self.out.get_mut().0 = append_to(path)?;
         Ok(self.file().metadata().is_ok_and(|file| file.is_file() && file.len() == 0))
     }
 
     /// `asked`, or else a table on a terminal and JSON lines anywhere else.
     pub fn format(&self, asked: Option<Format>) -> Format {
-        asked.unwrap_or(if self.out.get_ref().is_terminal() { Format::Table } else { Format::Json })
+        asked.unwrap_or(if self.file().is_terminal() { Format::Table } else { Format::Json })
     }
 
     /// Width and height in cells. There is no limit outside a terminal.
     pub fn size(&self) -> (usize, usize) {
-        match rustix::termios::tcgetwinsize(self.out.get_ref()) {
+        match rustix::termios::tcgetwinsize(self.file()) {
             Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
                 (size.ws_col.into(), size.ws_row.into())
             }
@@ -90,6 +90,17 @@ impl Write for Sink {
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush().map_err(|error| self.named(error))
     }
+}
+
+/// A device and an inode.
+pub type FileId = (u64, u64);
+
+pub fn file_at(path: &Path) -> Option<FileId> {
+    path.metadata().ok().map(identity)
+}
+
+fn identity(file: Metadata) -> FileId {
+    (file.dev(), file.ino())
 }
 
 fn append_to(path: &Path) -> Result<File> {

@@ -13,13 +13,15 @@ use ratatui::crossterm::terminal::{
     Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
 use ratatui::crossterm::{cursor, event, execute};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP};
-use signal_hook::iterator::Signals;
 
 use super::keys::{Request, press};
 use super::screen;
 use super::timeline::{Moment, Recording};
 use super::view::{Options, View};
+use crate::system::signals::{
+    self, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, Signals,
+};
+use crate::system::stdio::{Blocking, stdout};
 
 /// How long a seek may keep keys waiting.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -43,6 +45,7 @@ pub struct Inbox {
 }
 
 /// Hands live intervals to the view, from another thread.
+#[derive(Clone)]
 pub struct Feed(SyncSender<Event>);
 
 impl Feed {
@@ -70,27 +73,24 @@ impl Inbox {
     }
 
     fn forward_signals(&self) -> io::Result<()> {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
+        let caught = Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT])?;
         let sender = self.sender.clone();
-        thread::Builder::new().name("procfreq-signal".into()).spawn(move || {
-            signals.forever().try_for_each(|signal| {
-                let request = match signal {
-                    SIGTSTP => Request::Suspend,
-                    SIGCONT => Request::Repaint,
-                    _ => Request::Quit,
-                };
-                if request == Request::Quit {
-                    // The view cannot act on a signal while it writes to a terminal that is stuck.
-                    thread::spawn(move || {
-                        thread::sleep(LAST_RESORT);
-                        let _ = disable_raw_mode();
-                        signal_hook::low_level::emulate_default_handler(signal)
-                    });
-                }
-                sender.send(Event::Request(request))
-            })
-        })?;
-        Ok(())
+        caught.for_each(move |signal| {
+            let request = match signal {
+                SIGTSTP => Request::Suspend,
+                SIGCONT => Request::Repaint,
+                _ => Request::Quit,
+            };
+            if request == Request::Quit {
+                // The view cannot act on a signal while it writes to a terminal that is stuck.
+                thread::spawn(move || {
+                    thread::sleep(LAST_RESORT);
+                    let _ = disable_raw_mode();
+                    signals::act_by_default(signal)
+                });
+            }
+            let _ = sender.send(Event::Request(request));
+        })
     }
 
     fn forward_keys(&self) -> io::Result<()> {
@@ -129,18 +129,18 @@ pub fn show(options: Options, inbox: Inbox, recording: Option<Recording>) -> Res
 
 fn enter() -> io::Result<()> {
     enable_raw_mode()?;
-    execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))
+    execute!(stdout(), EnterAlternateScreen, Clear(ClearType::All))
 }
 
 fn leave() {
-    let _ = execute!(io::stdout(), LeaveAlternateScreen, cursor::Show);
+    let _ = execute!(stdout(), LeaveAlternateScreen, cursor::Show);
     let _ = disable_raw_mode();
 }
 
 fn run(mut view: View, events: &Receiver<Event>, mut recording: Option<Recording>) -> Result<()> {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // Dropping it would print, and so panic, if the terminal has hung up.
-    let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
+    let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout()))?);
     let mut shown_at = Instant::now();
     loop {
         let mut wait = Duration::MAX;
@@ -184,7 +184,7 @@ fn run(mut view: View, events: &Receiver<Event>, mut recording: Option<Recording
             Some(Request::Quit) => return Ok(()),
             Some(Request::Suspend) => {
                 leave();
-                signal_hook::low_level::raise(SIGSTOP)?;
+                signals::raise(SIGSTOP)?;
                 enter()?;
                 repaint(&mut terminal)?;
             }
@@ -195,8 +195,8 @@ fn run(mut view: View, events: &Receiver<Event>, mut recording: Option<Recording
 }
 
 /// Makes the next drawing a whole one.
-fn repaint(terminal: &mut Terminal<CrosstermBackend<Stdout>>) -> io::Result<()> {
+fn repaint(terminal: &mut Terminal<CrosstermBackend<Blocking<Stdout>>>) -> io::Result<()> {
     // The buffer that is compared with becomes blank, like the screen.
     terminal.swap_buffers();
-    execute!(io::stdout(), Clear(ClearType::All))
+    execute!(stdout(), Clear(ClearType::All))
 }
