@@ -165,5 +165,5 @@ fn a_rapl_unit_of_zero_means_no_rapl() {
     [(0x606, 0), (0x614, 0), (0x611, 7)].into_iter().for_each(|(at, v)| machine.set(0, at, v));
     let mut monitor = machine.monitor();
     assert!(monitor.unavailable()["energy"].contains("unit register reads 0"));
-    assert!(machine.sample(&mut monitor, SECOND).packages[0].energy_uj.is_empty());
+    assert!(machine.sample(&mut monitor, SECOND).packages.is_empty());
 }

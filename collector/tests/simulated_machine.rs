@@ -177,7 +177,7 @@ fn a_host_with_nothing_to_read_says_why_and_reports_no_zeros() {
     }
     let interval = machine.sample(&mut monitor, SECOND);
     assert_eq!(json!(interval.cpus), json!([{"cpu": 0, "core_id": 0, "package_id": 0}]));
-    assert_eq!(json!(interval.packages), json!([{"package_id": 0}]));
+    assert_eq!(json!(interval.packages), json!([]));
     assert_eq!((interval.cores.len(), interval.notices.len(), monitor.poll_period()), (0, 0, None));
 }
 
@@ -232,7 +232,9 @@ fn a_lasting_fault_is_told_once_for_all_cpus() {
     let mut monitor = machine.monitor();
     let told = [0, 1].map(|_| {
         (0..8).for_each(|cpu| machine.run(cpu, TSC_HZ, TSC_HZ, 0));
-        [0, 1].into_iter().for_each(|cpu| machine.add(cpu, 0x611, 1));
+        for energy in [0x611, 0x619] {
+            (0..2).for_each(|cpu| machine.add(cpu, energy, 1));
+        }
         machine.sample(&mut monitor, SECOND).notices
     });
     assert_eq!((told[0].len(), told[1].len()), (1, 0));
@@ -327,4 +329,32 @@ fn an_amd_package_shows_tdie_before_tctl() {
         machine.write(&format!("sys/class/hwmon/hwmon0/{name}"), value);
     }
     assert_eq!(machine.sample(&mut machine.monitor(), SECOND).packages[0].temp_c, Some(-5));
+}
+
+#[test]
+fn the_newest_client_processors_have_their_registers_read() {
+    // Bartlett Lake, Wildcat Lake, the rugged Panther Lake and both Nova Lakes.
+    for (family, model, has_pc8) in
+        [(6, 0xd7, true), (6, 0xd5, false), (6, 0xe5, false), (18, 1, false), (18, 3, false)]
+    {
+        let machine = Machine::new("GenuineIntel", family, model, &[(0, 0, 0, 0)]).with_clocks();
+        [0x60d, 0x3f8, 0x3f9, 0x630, 0x632, 0x611].into_iter().for_each(|at| machine.set(0, at, 1));
+        machine.set(0, 0x606, 0xa0e03);
+        let mut monitor = machine.monitor();
+        machine.run(0, TSC_HZ, TSC_HZ, TSC_HZ);
+        machine.add(0, 0x611, 15 << 14);
+        machine.add(0, 0x632, TSC_HZ / 2);
+        let interval = machine.sample(&mut monitor, SECOND);
+        assert_eq!(energy(&interval, "package"), Some(15_000_000), "{family}-{model:x}");
+        let states = &interval.packages[0].cstate_ns;
+        assert_eq!((states["C10"], states.contains_key("C8")), (Nanos(SECOND / 2), has_pc8));
+    }
+}
+
+#[test]
+fn packages_without_figures_have_no_records_and_still_number_their_cpus() {
+    let machine = Machine::intel(HASWELL, &[(0, 0, 0, 0), (1, 1, 1, 0)]);
+    let interval = machine.sample(&mut machine.monitor(), SECOND);
+    assert_eq!(json!(interval.packages), json!([]));
+    assert_eq!(column(&interval, "Package"), ["-", "0", "1"]);
 }

@@ -86,6 +86,25 @@ fn cpus_follows_a_cpu_offline_and_back() {
 
 #[test]
 #[ignore = "for a guest"]
+#[cfg(target_arch = "x86_64")]
+fn hardware_counters_return_after_a_cpu_goes_offline_and_back_within_an_interval() {
+    let watch = Watch::start(&["cpus", "-i", "3s", "-n", "3"]);
+    sleep_ms(200);
+    set_online(1, false);
+    set_online(1, true);
+    let recording = watch.wait();
+    recording.assert_complete();
+    assert_eq!(cpus_of(&recording), [[0, 1]]);
+    let has_tsc = |number: u64| -> Vec<bool> {
+        let records = recording.of_type("cpu").filter(|cpu| cpu["cpu"] == number);
+        records.map(|cpu| cpu.get("tsc_mhz").is_some()).collect()
+    };
+    assert_eq!([0, 1].map(has_tsc), [[true; 3], [false, true, true]]);
+    assert!(recording.of_type("notice").any(|notice| notice["code"] == "counter_restarted"));
+}
+
+#[test]
+#[ignore = "for a guest"]
 fn a_cpu_that_is_offline_at_the_start_is_observed_once_it_is_back() {
     timed(|| {
         set_online(1, false);

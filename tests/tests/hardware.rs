@@ -71,7 +71,11 @@ fn records_place_each_cpu_and_show_a_busy_one() {
         }
         let summary = &records[records.len() - 1];
         assert_eq!((&summary["type"], &summary["listed_ns"]), (&"summary".into(), &0.into()));
-        assert!(records.iter().any(|record| record["type"] == "package"));
+        let figures = ["cstate_ns", "energy_uj", "power_throttled_ns", "temp_c", "limited_by"];
+        let packages: Vec<_> =
+            records.iter().filter(|record| record["type"] == "package").collect();
+        let has_figure = |package: &&Value| figures.iter().any(|key| package.get(key).is_some());
+        assert!(packages.is_empty() || packages.iter().any(has_figure), "{packages:?}");
         assert!(records.iter().all(|record| record["type"] != "process"));
     });
 }

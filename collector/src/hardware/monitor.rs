@@ -1,6 +1,7 @@
 //! Takes a snapshot of the hardware at the end of each interval.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
 use super::sensor::Source;
@@ -95,15 +96,29 @@ impl Monitor {
             if is_poll && !is_due {
                 continue;
             }
-            match feed.source.read(&self.root, &mut *self.gateway) {
+            let mut outcome = feed.source.read(&self.root, &mut *self.gateway);
+            let mut is_reopened = false;
+            if let Source::Perf(events) = &mut feed.source
+                && outcome
+                    .as_ref()
+                    .map_or(true, |read| events.has_stopped(read.0, self.gateway.now()))
+            {
+                is_reopened = true;
+                outcome = (events.reopen(&mut *self.gateway).map_err(io::Error::other))
+                    .and_then(|()| feed.source.read(&self.root, &mut *self.gateway));
+            }
+            match outcome {
                 Ok((at, values)) => {
                     feed.read_at = now;
                     for (channel, value) in feed.channels.clone().zip(values) {
-                        self.accumulator.observe(channel, Some(Raw { value, at }));
+                        match is_reopened {
+                            true => self.accumulator.restart(channel, Raw { value, at }),
+                            false => self.accumulator.observe(channel, Some(Raw { value, at })),
+                        }
                     }
                 }
                 // The next read can still count from the last good one.
-                Err(_) if is_poll => {}
+                Err(_) if is_poll && !is_reopened => {}
                 Err(_) => {
                     feed.channels.clone().for_each(|lost| self.accumulator.observe(lost, None))
                 }

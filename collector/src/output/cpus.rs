@@ -52,9 +52,11 @@ pub fn write_cpus(out: &mut dyn Write, interval: &Interval, fields: &Fields) -> 
     let lines = lines(interval);
     columns.retain(|column| lines.iter().any(|line| (column.cell)(line).is_some()));
 
+    let has_several_packages =
+        host.cpus.windows(2).any(|pair| pair[0].package_id != pair[1].package_id);
     type Name = fn(&Cpu) -> Option<String>;
     let names: [(&str, Name, bool); 4] = [
-        ("Package", |cpu| Some(cpu.package_id?.to_string()), interval.packages.len() > 1),
+        ("Package", |cpu| Some(cpu.package_id?.to_string()), has_several_packages),
         ("Core", |cpu| Some(cpu.core_id?.to_string()), true),
         ("CPU", |cpu| Some(cpu.cpu.to_string()), true),
         ("Type", |cpu| cpu.core_type.clone(), host.cpus.iter().any(|cpu| cpu.core_type.is_some())),

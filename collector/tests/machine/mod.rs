@@ -1,5 +1,7 @@
 //! A simulated machine: a sysfs tree in a temporary folder, and registers that tests move by hand.
-#![allow(dead_code, reason = "each test file uses its own part of this")]
+#![allow(dead_code, unused_imports, reason = "each test file uses its own part of this")]
+
+mod pmu;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,11 +9,14 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use procfreq::cpu_list::format_cpu_list;
-use procfreq::hardware::{Gateway, Monitor, Root};
+use procfreq::hardware::{EventGroup, Gateway, Monitor, Root};
 use procfreq::output::cpus::write_cpus;
+use procfreq::perf::Code;
 use procfreq::record::{Cpu, Interval};
 use procfreq::units::{CpuId, Nanos};
 use tempfile::TempDir;
+
+pub use self::pmu::Driver;
 
 pub const SECOND: u64 = 1_000_000_000;
 pub const HASWELL: u32 = 60;
@@ -28,6 +33,7 @@ pub struct State {
     pub reads: Vec<(u32, u32)>,
     /// This many of the next reads fail.
     pub failures: usize,
+    pmus: pmu::Pmus,
 }
 
 struct Registers(Arc<Mutex<State>>);
@@ -41,6 +47,14 @@ impl Gateway for Registers {
             return Err(io::ErrorKind::Interrupted.into());
         }
         state.registers.get(&(cpu.0, address)).copied().ok_or(io::Error::other("no such MSR"))
+    }
+
+    fn has_events(&self) -> bool {
+        true
+    }
+
+    fn open_events(&mut self, codes: &[Code], cpu: CpuId) -> Result<Box<dyn EventGroup>, String> {
+        pmu::open(&self.0, codes, cpu.0)
     }
 
     fn now(&self) -> Nanos {
@@ -190,7 +204,7 @@ pub fn codes(interval: &Interval) -> Vec<&str> {
 }
 
 pub fn energy(interval: &Interval, domain: &str) -> Option<u64> {
-    interval.packages[0].energy_uj.get(domain).copied()
+    interval.packages.first()?.energy_uj.get(domain).copied()
 }
 
 pub fn limits(flags: &BTreeMap<Arc<str>, bool>) -> Vec<&str> {

@@ -2,7 +2,6 @@
 
 use super::Survey;
 use super::routes::{OrElse, Route, Zero, absent, all_of};
-use crate::hardware::sensor::Source;
 use crate::model::hardware::models::Residency;
 use crate::model::hardware::{Counting, Meaning, Quantity, Scope, registers as msr};
 use crate::units::CpuId;
@@ -48,16 +47,12 @@ impl Survey<'_> {
         let mut events: Vec<_> = clocks.iter().map(|clock| (clock.0, clock.2)).collect();
         events.extend(self.pmus.lists("msr", "smi").then_some(("smi", ticks(Quantity::Smi))));
         let registers: Vec<_> = clocks.iter().map(|clock| (clock.1, clock.2)).collect();
-        let is_dead = |source: &Source| match source {
-            Source::Perf(group) => {
-                group.read().is_ok_and(|read| read.1[..clocks.len()].contains(&0))
-            }
-            _ => false,
-        };
-        (self.by_perf("msr", &[cpu], Scope::Cpu(cpu), &events))
-            .and_then(|route| match is_dead(&route.1[0].source) {
-                true => Err(absent("the msr PMU lists it, but it does not count")),
-                false => Ok(route),
+        self.by_perf("msr", &[cpu], Scope::Cpu(cpu), &events)
+            .and_then(|route| match route.1[0].source.read(self.root, self.gateway) {
+                Ok((_, totals)) if totals[..clocks.len()].contains(&0) => {
+                    Err(absent("the msr PMU lists it, but it does not count"))
+                }
+                _ => Ok(route),
             })
             .or_try(|| self.by_registers(&[cpu], Scope::Cpu(cpu), &registers, Zero::IsDead))
     }

@@ -14,6 +14,11 @@ use crate::units::CpuId;
 
 const POWERCAP: &str = "sys/class/powercap";
 
+/// The smallest range of a RAPL register: 32 bits of 2⁻¹⁶ J. All others are multiples of it.
+const LEAST_RANGE_JOULES: u64 = 1 << 16;
+/// More than one core can draw.
+const MAX_CORE_WATTS: f64 = 200.0;
+
 /// A domain, its feature, its perf event and its powercap zone.
 const NAMES: [(Domain, &str, &str, &str); Domain::VARIANTS.len()] = [
     (Domain::Package, "energy", "energy-pkg", "package"),
@@ -34,6 +39,8 @@ struct Wanted<'a> {
     /// The sets of CPUs that each have a counter of it.
     parts: Vec<Cpus>,
     max_watts: f64,
+    /// The folders of its powercap zones, by die.
+    zones: Option<&'a BTreeMap<Option<u32>, String>>,
 }
 
 impl Wanted<'_> {
@@ -53,9 +60,9 @@ fn max_watts(domain: Domain, tdp_watts: Option<f64>) -> f64 {
 impl Survey<'_> {
     pub(super) fn find_energy(&mut self, ratings: &BTreeMap<u32, Ratings>) {
         let zones = zones(self.root);
-        let first_package =
-            self.topology.locations().values().map(|location| location.package_id).min();
-        for (id, package) in self.observed_groups(|location| location.package_id) {
+        let packages = self.observed_groups(|location| location.package_id);
+        let mut most_tdp_watts = None;
+        for (&id, package) in &packages {
             let (scope, units) = (Scope::Package(id), ratings[&id].rapl_units);
             let tdp_watts = ratings[&id].tdp_watts.or_else(|| {
                 let zone = zones.get(&(id, Domain::Package))?.values().next()?;
@@ -63,23 +70,24 @@ impl Survey<'_> {
                     self.root.value(format!("{zone}/constraint_0_max_power_uw"))?;
                 (microwatts > 0.0).then_some(microwatts / 1e6)
             });
+            most_tdp_watts = tdp_watts.into_iter().chain(most_tdp_watts).reduce(f64::max);
             for (domain, feature, event, _) in NAMES {
                 let per_core = self.model.is_amd && domain == Domain::Cores;
-                let parts = match domain {
-                    // There is one platform, however many packages can read its counter.
-                    Domain::Platform if Some(id) != first_package => continue,
-                    Domain::Platform => vec![package.clone()],
-                    _ if per_core => self.split(&package, |location| location.core),
-                    _ => self.power_planes(&package),
+                let (parts, max_watts) = match domain {
+                    Domain::Platform => continue,
+                    _ if per_core => {
+                        (self.split(package, |location| location.core), MAX_CORE_WATTS)
+                    }
+                    _ => (self.power_planes(package), max_watts(domain, tdp_watts)),
                 };
-                let max_watts = max_watts(domain, tdp_watts);
-                let wanted = Wanted { domain, scope, package: &package, parts, max_watts };
+                let zones = zones.get(&(id, domain));
+                let wanted = Wanted { domain, scope, package, parts, max_watts, zones };
                 let route = match per_core {
                     // AMD's `core` zone in powercap covers only one core of the package.
                     true => (self.energy_by_perf(&wanted, "power_core", "energy-core"))
                         .or_try(|| self.energy_by_registers(&wanted, units)),
                     false => (self.energy_by_perf(&wanted, "power", event))
-                        .or_try(|| self.energy_by_powercap(&wanted, zones.get(&(id, domain))))
+                        .or_try(|| self.energy_by_powercap(&wanted))
                         .or_try(|| self.energy_by_registers(&wanted, units))
                         .map(|(origin, sensors)| (origin, self.without_mirrors(sensors))),
                 };
@@ -88,24 +96,62 @@ impl Survey<'_> {
                     self.record(feature, scope, route);
                 }
             }
-            self.find_throttled_time(scope, &package, units);
+            self.find_throttled_time(scope, package, units);
+        }
+        self.find_platform_energy(ratings, &zones, max_watts(Domain::Platform, most_tdp_watts));
+    }
+
+    /// A host has one platform counter, on any one of its packages. The first observed package's
+    /// record carries it.
+    fn find_platform_energy(
+        &mut self,
+        ratings: &BTreeMap<u32, Ratings>,
+        zones: &Zones,
+        max_watts: f64,
+    ) {
+        let [.., (domain, feature, event, _)] = NAMES;
+        let packages = self.observed_groups(|location| location.package_id);
+        let Some(scope) = packages.keys().next().copied().map(Scope::Package) else { return };
+        // An event starts at 0, so it cannot show whether its counter exists. The kernel lists it
+        // if any package has one, and on some models always.
+        let is_listing_proof = !self.model.always_lists_platform
+            && self.topology.group_by(|location| location.package_id).len() == 1;
+        let mut route = Err(Vec::new());
+        for (&id, package) in &packages {
+            let (parts, zones) = (vec![package.clone()], zones.get(&(id, domain)));
+            let wanted = Wanted { domain, scope, package, parts, max_watts, zones };
+            if is_listing_proof {
+                route = self.energy_by_perf(&wanted, "power", event);
+            }
+            route = (route.or_try(|| self.energy_by_powercap(&wanted)))
+                .or_try(|| self.energy_by_registers(&wanted, ratings[&id].rapl_units));
+        }
+        if route.is_ok() || self.found.contains_key("energy") || self.pmus.lists("power", event) {
+            self.record(feature, scope, route);
         }
     }
 
+    /// The kernel knows each model's unit, but its 64-bit totals cannot be trusted. One driver
+    /// takes more than half a register's range for a step back, and another does not handle the
+    /// wrap. Both are then short by just that range. So a total is followed like the register
+    /// itself: polled, and counted modulo the range.
     fn energy_by_perf(&mut self, wanted: &Wanted, pmu: &str, event: &str) -> Route {
-        // The kernel widens the counter to 64 bits and knows each model's unit.
         let joules = self.pmus.scale(pmu, event).unwrap_or(0.5f64.powi(32));
-        let events = [(event, wanted.meaning(joules, None))];
+        // The driver that ignores the wrap rounds its range down to whole joules.
+        let range_joules = (wanted.zones.and_then(|zones| self.range_uj(zones.values().next()?)))
+            .map_or(LEAST_RANGE_JOULES, |range| (range / 1_000_000).max(1));
+        let wraps_at = (range_joules as f64 / joules).round() as u64;
+        let events = [(event, wanted.meaning(joules, Some(wraps_at)))];
         all_of(&wanted.parts, |cpus| self.by_perf(pmu, cpus, wanted.scope, &events))
     }
 
-    fn energy_by_powercap(
-        &mut self,
-        wanted: &Wanted,
-        zones: Option<&BTreeMap<Option<u32>, String>>,
-    ) -> Route {
+    fn range_uj(&self, zone: &str) -> Option<u64> {
+        self.root.value(format!("{zone}/max_energy_range_uj")).filter(|&range| range > 0)
+    }
+
+    fn energy_by_powercap(&mut self, wanted: &Wanted) -> Route {
         let missing = || absent("powercap has no zone for it (try `modprobe intel_rapl_msr`)");
-        let mut zones: Vec<_> = zones.ok_or_else(missing)?.iter().collect();
+        let mut zones: Vec<_> = wanted.zones.ok_or_else(missing)?.iter().collect();
         // A zone for the whole package sorts first, and AMD's dies all show the same counter.
         if zones[0].0.is_none() || self.model.is_amd {
             zones.truncate(1);
@@ -117,8 +163,7 @@ impl Survey<'_> {
             self.may_interrupt(
                 *wanted.package.iter().find(is_in_zone).unwrap_or(&wanted.package[0]),
             )?;
-            let range = self.root.value(format!("{zone}/max_energy_range_uj"));
-            let meaning = wanted.meaning(1e-6, range.filter(|&range| range > 0));
+            let meaning = wanted.meaning(1e-6, self.range_uj(zone));
             self.by_file("powercap", format!("{zone}/energy_uj"), wanted.scope, meaning)
         })
     }

@@ -5,8 +5,8 @@ use std::io;
 
 use super::Survey;
 use crate::hardware::Root;
-use crate::hardware::sensor::{Sensor, Source};
-use crate::model::hardware::{Channel, Meaning, Scope};
+use crate::hardware::sensor::{Events, Sensor, Source};
+use crate::model::hardware::{Channel, Counting, Meaning, Scope};
 use crate::perf::{Code, Pmu};
 use crate::units::CpuId;
 
@@ -123,7 +123,7 @@ impl Survey<'_> {
             .ok_or_else(|| absent(format!("the {origin} does not cover it")))?;
         self.may_interrupt(cpu)?;
         let source = match self.gateway.has_events() {
-            true => Source::Perf(self.gateway.open_events(&codes, cpu).map_err(barred)?),
+            true => Source::Perf(Events::open(self.gateway, codes, cpu).map_err(barred)?),
             false => Source::Listed,
         };
         Ok((origin, sensor(source, scope, events.iter().map(|event| event.1))))
@@ -140,11 +140,16 @@ impl Survey<'_> {
         if registers.is_empty() {
             return Err(absent("procfreq knows no MSR for it on this processor"));
         }
-        for &(address, _) in registers {
+        for &(address, meaning) in registers {
+            // Bits above a counter's range hold something else.
+            let value = match (self.register(cpus, address)?, meaning) {
+                (value, Meaning::Counter(_, Counting { wraps_at: Some(range), .. })) => {
+                    value % range
+                }
+                (value, _) => value,
+            };
             // A hypervisor answers 0 for many registers that it does not pass through.
-            if self.register(cpus, address)? == 0
-                && (zero == Zero::IsDead || self.processor.is_guest)
-            {
+            if value == 0 && (zero == Zero::IsDead || self.processor.is_guest) {
                 return Err(absent("its MSR reads 0"));
             }
         }

@@ -26,6 +26,7 @@ enum Fault {
     Jumped,
     Unwatched,
     Stalled,
+    Restarted,
 }
 
 impl Fault {
@@ -37,6 +38,9 @@ impl Fault {
             Self::Jumped => ("counter_jumped", "rose faster than is possible"),
             Self::Unwatched => ("counter_unwatched", "went unread for long enough to wrap"),
             Self::Stalled => ("counter_stalled", "stood still or ran far too slowly"),
+            Self::Restarted => {
+                ("counter_restarted", "stopped, as when a CPU goes offline, and was opened again")
+            }
         }
     }
 }
@@ -46,7 +50,7 @@ impl Fault {
 struct Seen {
     /// The interval began with a value to count from.
     has_baseline: bool,
-    counts: u64,
+    counts: u128,
     elapsed: Nanos,
     fault: Option<Fault>,
     temp_c: Option<i64>,
@@ -58,6 +62,10 @@ struct Track {
     channel: Channel,
     last: Option<Raw>,
     seen: Seen,
+    /// Whether the counter has ever been seen to grow.
+    has_moved: bool,
+    /// The length of the latest run of intervals in which it did not.
+    still_for: Nanos,
     /// The last interval's fault. One that lasts is reported once.
     reported: Option<Fault>,
 }
@@ -88,7 +96,14 @@ impl Channel {
 impl Accumulator {
     /// Channels are known by their place in `channels` from here on.
     pub fn new(layout: Layout, channels: impl IntoIterator<Item = Channel>) -> Self {
-        let track = |channel| Track { channel, last: None, seen: Seen::default(), reported: None };
+        let track = |channel| Track {
+            channel,
+            last: None,
+            seen: Seen::default(),
+            has_moved: false,
+            still_for: Nanos::ZERO,
+            reported: None,
+        };
         let tracks = channels.into_iter().map(track).collect();
         Self { layout: Arc::new(layout), tracks, lowest_watts: BTreeMap::new() }
     }
@@ -102,7 +117,7 @@ impl Accumulator {
             (_, _, None) => seen.fault = Some(Fault::Unreadable),
             (Meaning::Counter(_, counting), Some(before), Some(now)) => {
                 match step(counting, before, now) {
-                    Ok(counts) => seen.counts = seen.counts.saturating_add(counts),
+                    Ok(counts) => seen.counts += u128::from(counts),
                     Err(fault) => seen.fault = seen.fault.or(Some(fault)),
                 }
                 seen.elapsed += now.at - before.at;
@@ -116,6 +131,12 @@ impl Accumulator {
         }
     }
 
+    /// Takes the first value of a counter that was opened again. The interval has lost its figure.
+    pub fn restart(&mut self, channel: usize, raw: Raw) {
+        let track = &mut self.tracks[channel];
+        (track.last, track.seen.fault) = (Some(raw), Some(Fault::Restarted));
+    }
+
     /// Forgets all but the latest values, which become the start of an interval.
     pub fn rebase(&mut self) {
         for track in &mut self.tracks {
@@ -127,17 +148,14 @@ impl Accumulator {
     pub fn take(&mut self) -> Delta {
         let mut figures = BTreeMap::<Scope, Figures>::new();
         let mut faults = BTreeMap::<(Fault, String), Vec<Scope>>::new();
-        for Track { channel, seen, reported, .. } in &mut self.tracks {
-            let figures = figures.entry(channel.scope).or_default();
+        for track in &mut self.tracks {
+            let figures = figures.entry(track.channel.scope).or_default();
+            if let Meaning::Counter(quantity, counting) = track.channel.meaning {
+                figures.add(quantity, track.count(quantity, counting));
+            }
+            let Track { channel, seen, reported, .. } = track;
             figures.temp_c = figures.temp_c.max(seen.temp_c);
             figures.limits.append(&mut seen.limits);
-            if let Meaning::Counter(quantity, counting) = channel.meaning {
-                let count = Count::new(seen.counts as f64 * counting.scale, seen.elapsed);
-                if seen.has_baseline && seen.fault.is_none() && is_stalled(quantity, count) {
-                    seen.fault = Some(Fault::Stalled);
-                }
-                figures.add(quantity, (seen.has_baseline && seen.fault.is_none()).then_some(count));
-            }
             if let Some(fault) = seen.fault.filter(|_| *reported != seen.fault) {
                 let subject = match channel.meaning {
                     Meaning::Counter(quantity, _) => quantity.to_string(),
@@ -163,17 +181,42 @@ impl Accumulator {
     }
 }
 
+impl Track {
+    /// How much the counter grew in this interval, if that can be trusted.
+    fn count(&mut self, quantity: Quantity, counting: Counting) -> Option<Count> {
+        let seen = &mut self.seen;
+        if !seen.has_baseline || seen.fault.is_some() {
+            return None;
+        }
+        self.has_moved |= seen.counts > 0;
+        self.still_for = if seen.counts > 0 { Nanos::ZERO } else { self.still_for + seen.elapsed };
+        let count = Count::new(seen.counts as f64 * counting.scale, seen.elapsed);
+        let longest_pause = longest_pause(quantity);
+        let is_slow = quantity == Quantity::Tsc
+            && count.amount <= count.elapsed.0 as f64 * MIN_TSC_TICKS_PER_NS;
+        if is_slow || seen.counts == 0 && longest_pause.is_some_and(|pause| self.still_for >= pause)
+        {
+            seen.fault = Some(Fault::Stalled);
+            return None;
+        }
+        // Until such a counter has moved once, a pause cannot be told from a stuck counter.
+        (self.has_moved || longest_pause.is_none()).then_some(count)
+    }
+}
+
 /// The counts from `before` to `now`.
 fn step(counting: Counting, before: Raw, now: Raw) -> Result<u64, Fault> {
     let elapsed = now.at - before.at;
     if counting.wrap_time().is_some_and(|wrap_time| elapsed >= wrap_time) {
         return Err(Fault::Unwatched);
     }
+    let difference = now.value.wrapping_sub(before.value);
     let counts = match counting.wraps_at {
-        Some(range) => (i128::from(now.value) - i128::from(before.value))
+        // Signed, because a perf event's total can fall below 0.
+        Some(range) => i128::from(difference as i64)
             .checked_rem_euclid(range.into())
             .map_or(u64::MAX, |counts| counts as u64),
-        None => now.value.wrapping_sub(before.value),
+        None => difference,
     };
     let most = counting.max_per_second * (elapsed + UPDATE_LAG).0 as f64 / 1e9;
     if counts as f64 * counting.scale <= most {
@@ -185,13 +228,15 @@ fn step(counting: Counting, before: Raw, now: Raw) -> Result<u64, Fault> {
     }
 }
 
-/// Some counters cannot rest: even the read keeps a CPU out of idle for a moment.
-fn is_stalled(quantity: Quantity, count: Count) -> bool {
+/// How long a working counter can stand still. `None` if there is no limit.
+fn longest_pause(quantity: Quantity) -> Option<Nanos> {
     match quantity {
-        Quantity::Tsc => count.amount <= count.elapsed.0 as f64 * MIN_TSC_TICKS_PER_NS,
-        Quantity::Aperf | Quantity::Mperf | Quantity::AperfAgain => count.amount == 0.0,
-        Quantity::Energy(Domain::Package) => count.amount == 0.0 && count.elapsed >= UPDATE_LAG,
-        _ => false,
+        // Even the read keeps a CPU out of idle for a moment.
+        Quantity::Aperf | Quantity::Mperf | Quantity::AperfAgain => Some(Nanos::ZERO),
+        Quantity::Energy(Domain::Package) => Some(UPDATE_LAG),
+        // These always draw power, but their meters can be slower.
+        Quantity::Energy(Domain::Dram | Domain::Platform) => Some(Nanos(10 * UPDATE_LAG.0)),
+        _ => None,
     }
 }
 

@@ -187,7 +187,8 @@ impl Delta {
         cores.into_values().filter(is_measured).collect()
     }
 
-    /// One for each observed package, even if nothing of it could be measured.
+    /// One for each observed package, or none if no package has a figure. A package without
+    /// figures stays beside the others, so that a sum over packages knows that it lacks a part.
     fn packages(&self, length: Nanos) -> Vec<Package> {
         let mut packages = BTreeMap::new();
         for package_id in self.layout.locations.values().map(|location| location.package_id) {
@@ -208,7 +209,17 @@ impl Delta {
                 }
             }
         }
-        packages.into_values().collect()
+        let is_measured = |package: &Package| {
+            package.temp_c.is_some()
+                || !package.cstate_ns.is_empty()
+                || !package.energy_uj.is_empty()
+                || !package.power_throttled_ns.is_empty()
+                || !package.limited_by.is_empty()
+        };
+        match packages.values().any(is_measured) {
+            true => packages.into_values().collect(),
+            false => Vec::new(),
+        }
     }
 }
 

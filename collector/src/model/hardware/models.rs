@@ -34,6 +34,8 @@ pub struct Model {
     fixed_units: &'static [(Domain, f64)],
     /// The unit register holds 2ⁿ µJ, and not 2⁻ⁿ J.
     pub energy_in_microjoules: bool,
+    /// The `power` PMU lists `energy-psys` whether or not the platform has that counter.
+    pub always_lists_platform: bool,
     pub throttled: &'static [(Domain, u32)],
     pub limit_reasons: Option<(u32, Status)>,
 }
@@ -101,6 +103,7 @@ const UNKNOWN: Model = Model {
     energy: &[],
     fixed_units: &[],
     energy_in_microjoules: false,
+    always_lists_platform: false,
     throttled: &[],
     limit_reasons: None,
 };
@@ -132,6 +135,8 @@ const SKYLAKE: Model = Model {
 };
 const ICE_LAKE: Model = Model { core_states: &[C1, C6, C7], ..SKYLAKE };
 const ALDER_LAKE: Model = Model { package_states: &[PC2, PC3, PC6, PC8, PC10], ..ICE_LAKE };
+const LUNAR_LAKE: Model =
+    Model { package_states: &[PC2, PC6, PC10], limit_reasons: None, ..ALDER_LAKE };
 
 const SANDY_BRIDGE_SERVER: Model =
     Model { energy: &[Package, Cores, Dram], throttled: BOTH_THROTTLED, ..SANDY_BRIDGE };
@@ -175,12 +180,14 @@ const INTEL: &[(u32, &[u32], Model)] = &[
     (6, &[0x4e, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6], SKYLAKE),
     // Cannon Lake, Ice Lake, Rocket Lake, Tiger Lake and Lakefield
     (6, &[0x66, 0x7e, 0x9d, 0xa7, 0x8c, 0x8d, 0x8a], ICE_LAKE),
-    // Alder Lake and Raptor Lake
-    (6, &[0x97, 0x9a, 0xbe, 0xb7, 0xba, 0xbf], ALDER_LAKE),
+    // Alder Lake, Raptor Lake and Bartlett Lake
+    (6, &[0x97, 0x9a, 0xbe, 0xb7, 0xba, 0xbf, 0xd7], ALDER_LAKE),
     // Meteor Lake and Arrow Lake
     (6, &[0xaa, 0xac, 0xb5, 0xc5, 0xc6], Model { limit_reasons: None, ..ALDER_LAKE }),
-    // Lunar Lake and Panther Lake
-    (6, &[0xbd, 0xcc], Model { package_states: &[PC2, PC6, PC10], limit_reasons: None, ..ALDER_LAKE }),
+    // Lunar Lake, Panther Lake and Wildcat Lake
+    (6, &[0xbd, 0xcc, 0xe5, 0xd5], LUNAR_LAKE),
+    // Nova Lake
+    (18, &[0x01, 0x03], LUNAR_LAKE),
 
     (6, &[0x2d, 0x3e], SANDY_BRIDGE_SERVER),
     (6, &[0x3f], HASWELL_SERVER),
@@ -189,7 +196,7 @@ const INTEL: &[(u32, &[u32], Model)] = &[
     (6, &[0x55], SKYLAKE_SERVER),
     (6, &[0x6a, 0x6c], ICE_LAKE_SERVER),
     // Sapphire, Emerald and Granite Rapids
-    (6, &[0x8f, 0xcf, 0xad, 0xae], Model { fixed_units: &[(Platform, 1.0)], ..ICE_LAKE_SERVER }),
+    (6, &[0x8f, 0xcf, 0xad, 0xae], Model { fixed_units: &[(Platform, 1.0)], always_lists_platform: true, ..ICE_LAKE_SERVER }),
     // Diamond Rapids
     (19, &[0x01], Model { energy: &[], throttled: &[], ..ICE_LAKE_SERVER }),
     // Sierra Forest and Clearwater Forest
