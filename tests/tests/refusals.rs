@@ -2,7 +2,9 @@
 //!
 //! A seccomp filter gives the answers that SELinux and Debian's kernels would give.
 
-use procfreq_tests::{procfreq, seccomp};
+use std::process::Command;
+
+use procfreq_tests::{Watch, procfreq, procfreq_path, seccomp};
 
 /// Commands of the `bpf` system call.
 const MAP_CREATE: u32 = 0;
@@ -26,4 +28,20 @@ fn a_security_policy_is_not_taken_for_an_old_kernel() {
             assert!(!message.contains("needs Linux"), "{step}: {message}");
         }
     }
+}
+
+/// Debian's kernels have a level 3, at which CAP_PERFMON does not count.
+#[test]
+fn at_debians_level_of_paranoia_the_advice_is_cap_sys_admin() {
+    let level = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&level, "3\n").unwrap();
+    // Only this command sees the file. The host's setting stays as it is.
+    let script = "mount --bind $1 /proc/sys/kernel/perf_event_paranoid && \
+                  exec setpriv --bounding-set=-all,+bpf,+perfmon $0 -i 10ms -n 1 -e page-faults";
+    let mut command = Command::new("unshare");
+    command.args(["-m", "sh", "-c", script]).arg(procfreq_path()).arg(level.path());
+    seccomp::refuse(&mut command, libc::SYS_perf_event_open, None, libc::EACCES);
+    let recording = Watch::spawn(&mut command).wait();
+    let advice = recording.one("start")["unavailable"]["event_page_faults"].as_str().unwrap();
+    assert!(advice.contains("CAP_SYS_ADMIN") && !advice.contains("CAP_PERFMON"), "{advice}");
 }

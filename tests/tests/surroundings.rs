@@ -128,6 +128,9 @@ fn a_non_blocking_pipe_with_a_slow_reader_loses_nothing() {
     let script = "for i in $(seq 50); do /bin/true; done; exit 7";
     let (status, text) = read_slowly(procfreq(&["run", "--", "sh", "-c", script]), true);
     assert_eq!((status, Recording::parse(&text).one("command").int("processes")), (Some(7), 52));
+
+    let whole = String::from_utf8(procfreq(&["schema"]).output().unwrap().stdout).unwrap();
+    assert_eq!(read_slowly(procfreq(&["schema"]), false), (Some(0), whole));
 }
 
 #[test]

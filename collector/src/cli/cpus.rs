@@ -5,12 +5,12 @@ use std::io;
 use anyhow::{Result, ensure};
 
 use super::BadUsage;
+use super::gaps::write_gaps;
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::{Format, OutputOptions, RowOptions};
 use super::stream::{Printer, follow};
 use crate::output::cpus::write_cpus;
 use crate::output::json::JsonLines;
-use crate::output::prose::write_gaps;
 use crate::record::{Interval, RecordType, Start};
 use crate::system::sink::Sink;
 use crate::system::stdio::stderr;
@@ -60,7 +60,7 @@ impl Printer for Cpus {
         let start = &Start { filtered: true, ..start.clone() };
         Ok(match self.format {
             Format::Json => self.json.write_start(sink, start),
-            Format::Table => write_gaps(&mut stderr(), start, sink.size().0),
+            Format::Table => write_gaps(&mut stderr(), start, None, sink.size().0),
         }?)
     }
 

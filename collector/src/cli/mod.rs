@@ -2,6 +2,7 @@
 
 mod cpus;
 mod doctor;
+mod gaps;
 pub mod measure;
 pub mod options;
 mod report;

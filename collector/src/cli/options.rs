@@ -1,5 +1,6 @@
 //! Option groups that several commands share, and the parsers of their values.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -72,6 +73,13 @@ pub enum Format {
     Json,
 }
 
+impl Format {
+    /// A table on a terminal, and JSON lines anywhere else.
+    pub fn usual_for(sink: &Sink) -> Self {
+        if sink.file().is_terminal() { Self::Table } else { Self::Json }
+    }
+}
+
 /// What to write, and where.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Output")]
@@ -93,7 +101,9 @@ pub struct OutputOptions {
 impl OutputOptions {
     /// Naming record types asks for records, even on a terminal.
     pub fn format_for(&self, sink: &Sink) -> Format {
-        sink.format(self.format.or(self.records.as_ref().map(|_| Format::Json)))
+        self.format
+            .or(self.records.as_ref().map(|_| Format::Json))
+            .unwrap_or(Format::usual_for(sink))
     }
 
     /// `--records` where the rows about processes are totals, whichever of the two names it uses.

@@ -17,6 +17,7 @@ use crate::report::text::write_comparison_table;
 use crate::report::{HostReport, Query, Report, html};
 use crate::system::safe_open::open_safely;
 use crate::system::sink::Sink;
+use crate::system::stdio::stdout;
 use crate::units::Nanos;
 
 /// A terminal's lines that are left for the headline and the findings, and the fewest rows.
@@ -111,7 +112,7 @@ impl Args {
         let mut out = Sink::open(self.output.output.as_deref(), io::stdout())?;
         let fields = self.output.fields.clone().unwrap_or_default();
         let records = self.output.records_of_totals();
-        if out.format(self.output.format) == Format::Json {
+        if self.output.format.unwrap_or(Format::usual_for(&out)) == Format::Json {
             let records =
                 records.or(comparisons.map(|_| vec![RecordType::Comparison, RecordType::Finding]));
             let json = JsonLines { records, fields, ..JsonLines::default() };
@@ -157,7 +158,7 @@ fn is_stream(path: &Path) -> bool {
 
 fn write_page(path: &Path, page: &str) -> Result<()> {
     let mut out: Box<dyn Write> = match is_stream(path) {
-        true => Box::new(io::stdout()),
+        true => Box::new(stdout()),
         false => Box::new(open_safely(path, rustix::fs::OFlags::TRUNC)?),
     };
     writeln!(out, "{page}").with_context(|| format!("cannot write to {}", path.display()))

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use procfreq_zones::protocol::Ledger;
 
+use super::gaps::write_gaps;
 use super::measure::MeasureOptions;
 use super::options::{Format, OutputOptions, RowOptions};
 use super::{BadUsage, say};
@@ -17,7 +18,7 @@ use crate::kernel::Zones;
 use crate::live::{Conclusion, Session};
 use crate::output::columns::Span;
 use crate::output::json::JsonLines;
-use crate::output::prose::{write_command, write_gaps, write_notes};
+use crate::output::prose::{write_command, write_notes};
 use crate::output::table::Table;
 use crate::output::zones::write_zones;
 use crate::record::{
@@ -220,6 +221,6 @@ fn write_table(
     }
     write_command(sink, &outcome.command)?;
     write_notes(sink, &outcome.notices, table.width)?;
-    start.map_or(Ok(()), |start| write_gaps(sink, start, table.width))?;
+    start.map_or(Ok(()), |start| write_gaps(sink, start, Some(table), table.width))?;
     write_findings(sink, &outcome.findings, table.width)
 }

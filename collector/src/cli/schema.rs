@@ -1,6 +1,6 @@
 //! `procfreq schema`: the JSON Schema of a line, made from the record types.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::{Context, Result};
 use schemars::Schema;
@@ -9,6 +9,7 @@ use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value, json};
 
 use crate::record::{Line, SCHEMA};
+use crate::system::stdio::stdout;
 
 /// `--fields` can remove any other key.
 const ALWAYS: [&str; 5] = ["type", "schema", "ts", "hostname", "run_id"];
@@ -18,7 +19,7 @@ pub struct Args {}
 
 pub fn run(_args: Args) -> Result<()> {
     let schema = schema().context("the record types have an unexpected shape")?;
-    Ok(writeln!(io::stdout(), "{schema:#}")?)
+    Ok(writeln!(stdout(), "{schema:#}")?)
 }
 
 /// One closed definition for each `type`, chosen by `if`, so that a validator names the key that

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
+use super::gaps::write_gaps;
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::{Format, OutputOptions, RowOptions};
 use super::say;
@@ -12,7 +13,6 @@ use super::stream::{Printer, follow};
 use crate::analysis::{Analysis, write_findings};
 use crate::output::json::JsonLines;
 use crate::output::metrics::{Server, parse_address};
-use crate::output::prose::write_gaps;
 use crate::output::select::Ranking;
 use crate::output::table::Table;
 use crate::record::{Filter, Interval, RecordType, RowKind, Start};
@@ -101,7 +101,7 @@ impl Printer for Watch {
             Layout::Json(json) => json.write_start(sink, &self.start)?,
             Layout::Table(table, analysis) => {
                 analysis.start(start);
-                write_gaps(&mut stderr(), start, table.width)?;
+                write_gaps(&mut stderr(), start, Some(table), table.width)?;
             }
             Layout::Silent => {}
         }

@@ -4,30 +4,13 @@ use std::io::{self, Write};
 
 use super::table::{ABSENT, percent};
 use super::text::plain;
-use crate::record::{Command, Frequency, Interval, Notice, Start, Summary};
+use crate::record::{Command, Frequency, Interval, Notice, Summary};
 
 pub fn write_notes(out: &mut dyn Write, notices: &[Notice], width: usize) -> io::Result<()> {
     notices.iter().try_for_each(|notice| write_note(out, &notice.message, width))
 }
 
-/// Says once what is not measured. A gap in the table itself gets its reason.
-pub fn write_gaps(out: &mut dyn Write, start: &Start, width: usize) -> io::Result<()> {
-    let shows =
-        |feature: &str| feature.starts_with("event_") || matches!(feature, "probe" | "idle_ns");
-    for (feature, reason) in start.unavailable.iter().filter(|(feature, _)| shows(feature)) {
-        write_note(out, &format!("no {feature}: {reason}"), width)?;
-    }
-    match start.unavailable.keys().filter(|feature| !shows(feature)).count() {
-        0 => Ok(()),
-        count => write_note(
-            out,
-            &format!("{count} sources are missing here; `procfreq doctor` says which, and why"),
-            width,
-        ),
-    }
-}
-
-fn write_note(out: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
+pub fn write_note(out: &mut dyn Write, text: &str, width: usize) -> io::Result<()> {
     let options =
         textwrap::Options::new(width).initial_indent("note: ").subsequent_indent("      ");
     writeln!(out, "{}", textwrap::fill(&plain(text), options))

@@ -5,10 +5,13 @@ use std::io;
 use anyhow::{Context, anyhow};
 use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
-use super::{Code, Counter, Pmu, generic};
+use super::{Code, Counter, Pmu, generic, tracepoint};
 use crate::root::Root;
 use crate::spelling::unknown;
+use crate::system::policy::Policy;
 use crate::units::CpuId;
+
+const MOST_MODIFIERS: usize = 4;
 
 /// A code, and the CPUs on which it holds. `None` is all of them.
 type Variant = (Option<Vec<CpuId>>, Code);
@@ -24,7 +27,8 @@ pub struct Event {
 
 impl Event {
     /// Takes a generic name, `rNNNN`, `pmu/name/` or `pmu/term=1,.../`, each with an optional
-    /// `u` or `k` modifier. An event that several CPUs share is refused: no task owns its count.
+    /// `u` or `k` modifier, or a tracepoint as `group:name`. An event that several CPUs share is
+    /// refused: no task owns its count.
     pub fn parse(root: &Root, name: &str) -> Result<Self, String> {
         let name = name.trim();
         let (mut variants, modifiers, label) = match name.split_once('/') {
@@ -35,7 +39,12 @@ impl Event {
             }
             None => {
                 let (bare, modifiers) = name.split_once(':').unwrap_or((name, ""));
-                (of_any_core(root, bare)?, modifiers, None)
+                // perf's modifiers are a few letters, and a tracepoint's name is a word.
+                if modifiers.len() > MOST_MODIFIERS || modifiers.contains('_') {
+                    (vec![(None, tracepoint::find(root, bare, modifiers)?)], "", None)
+                } else {
+                    (of_any_core(root, bare)?, modifiers, None)
+                }
             }
         };
         let modifiers = modifiers.trim_start_matches(':');
@@ -155,9 +164,10 @@ fn of_any_core(root: &Root, name: &str) -> Result<Vec<Variant>, String> {
 /// The cause and the remedy behind an error from `perf_event_open`.
 pub(super) fn explain(error: &io::Error) -> String {
     let advice = match error.raw_os_error().unwrap_or(0) {
-        libc::EACCES | libc::EPERM => {
-            "permission denied; run as root or with CAP_PERFMON, and in a container allow \
-             perf_event_open"
+        errno @ (libc::EACCES | libc::EPERM | libc::ENOSYS)
+            if let Some(policy) = Policy::current().explain_perf(errno) =>
+        {
+            return policy;
         }
         libc::ENOENT | libc::EOPNOTSUPP => {
             "no PMU here has this event; a guest needs its hypervisor to pass a PMU through"

@@ -4,6 +4,7 @@ mod counter;
 mod event;
 mod generic;
 mod pmu;
+mod tracepoint;
 
 pub use self::counter::{Counter, Group, Reading};
 pub use self::event::Event;

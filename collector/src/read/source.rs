@@ -35,7 +35,7 @@ pub struct Source {
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         let (name, file): (_, Box<dyn Read + Send>) = if path == Path::new("-") {
-            ("stdin".to_owned(), Box::new(io::stdin()))
+            ("stdin".to_owned(), Box::new(crate::system::stdio::stdin()))
         } else {
             let name = path.display().to_string();
             let file = File::open(path).with_context(|| format!("cannot open {name}"))?;

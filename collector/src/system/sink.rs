@@ -1,7 +1,7 @@
 //! Where output goes: a standard stream, or a file that is only ever appended to.
 
 use std::fs::{File, Metadata};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,6 @@ use rustix::fs::OFlags;
 
 use super::safe_open::open_safely;
 use super::stdio::Blocking;
-use crate::cli::options::Format;
 
 /// A buffered destination. Errors name it.
 #[derive(Debug)]
@@ -53,11 +52,6 @@ impl Sink {
         let Some(path) = &self.path else { return Ok(false) };
         self.out.get_mut().0 = append_to(path)?;
         Ok(self.file().metadata().is_ok_and(|file| file.is_file() && file.len() == 0))
-    }
-
-    /// `asked`, or else a table on a terminal and JSON lines anywhere else.
-    pub fn format(&self, asked: Option<Format>) -> Format {
-        asked.unwrap_or(if self.file().is_terminal() { Format::Table } else { Format::Json })
     }
 
     /// Width and height in cells. There is no limit outside a terminal.
