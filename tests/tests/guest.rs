@@ -275,6 +275,56 @@ fn under_emulation_the_probe_declines_and_only_a_pmu_gives_a_frequency() {
     });
 }
 
+/// Loads `r0 = *(u64 *)(r10 - 8); exit` as a raw tracepoint, and returns the verifier's log.
+fn verdict_on_a_read_of_unwritten_stack() -> String {
+    const BPF_PROG_LOAD: libc::c_int = 5;
+    const RAW_TRACEPOINT: u64 = 17;
+    let program: [u64; 2] = [0xfff8_a079, 0x95];
+    let mut log = vec![0u8; 4096];
+    // The start of `bpf_attr`: type and length, code, licence, log level and size, log.
+    let attributes = [
+        RAW_TRACEPOINT | (program.len() as u64) << 32,
+        program.as_ptr() as u64,
+        c"GPL".as_ptr() as u64,
+        1 | (log.len() as u64) << 32,
+        log.as_mut_ptr() as u64,
+    ];
+    // SAFETY: the attributes point to buffers that outlive the call, with their true lengths.
+    unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_LOAD, &attributes, size_of_val(&attributes)) };
+    String::from_utf8_lossy(&log).trim_end_matches('\0').to_owned()
+}
+
+#[test]
+#[ignore = "for a guest"]
+fn an_old_verifier_takes_the_programs_of_every_command() {
+    let verdict = verdict_on_a_read_of_unwritten_stack();
+    assert!(verdict.contains("invalid read from stack"), "this verifier is not old: {verdict}");
+    // The verifier skips code that the options turn off, so each set of options is another program.
+    let spinner = Workload::start("spin 120000 cpu=1");
+    let pid = spinner.pid().to_string();
+    for options in [
+        "watch",
+        "watch --by thread -e page-faults,cpu-clock",
+        "watch --by cgroup --cpu 1",
+        &format!("watch --pid {pid}"),
+        "cpus -e page-faults",
+    ] {
+        let args: Vec<_> = options.split(' ').chain(["-i", "300ms", "-n", "2"]).collect();
+        let recording = Watch::record(&args);
+        recording.assert_complete();
+        let ran =
+            |row: &Record| ["run_ns", "busy_ns"].iter().any(|key| row[key].as_u64() > Some(0));
+        assert!(recording.0.iter().any(ran), "{options}: {recording:?}");
+    }
+    let mut in_a_namespace = Command::new("unshare");
+    in_a_namespace
+        .args(["-fp", "--mount-proc"])
+        .arg(procfreq_path())
+        .args(["-i", "300ms", "-n", "1"]);
+    Watch::spawn(&mut in_a_namespace).wait().assert_complete();
+    assert_eq!(run(&[], &["true"]).0.one("command").int("processes"), 1);
+}
+
 fn calls_to(cpu: usize) -> u64 {
     let interrupts = fs::read_to_string("/proc/interrupts").unwrap();
     let line = interrupts.lines().find(|line| line.contains("Function call interrupts")).unwrap();

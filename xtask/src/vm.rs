@@ -3,18 +3,20 @@
 mod debian;
 mod guests;
 mod image;
+mod old_verifier;
 mod programs;
 mod qemu;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
+use tempfile::TempDir;
 
 use crate::shell::{self, Artifact};
-use guests::{GUESTS, Guest, LEFT_OUT};
+use guests::{GUESTS, Guest, Kernel, LEFT_OUT};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -28,6 +30,9 @@ pub struct Args {
     /// Skip the slow release build, and use a procfreq that is less optimised
     #[arg(long)]
     quick: bool,
+    /// Use this procfreq instead of building one
+    #[arg(long, value_name = "FILE", conflicts_with = "quick", requires = "guests")]
+    binary: Option<PathBuf>,
     /// Give each guest this many CPUs
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     cpus: Option<u8>,
@@ -39,11 +44,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    fs::create_dir_all(cache())?;
-    // Runs share the downloads and the folder that becomes the initramfs.
-    let lock = File::create(cache().join("lock"))?;
-    lock.lock()?;
-
     let is_chosen = |name: &str| args.guests.is_empty() || args.guests.iter().any(|g| g == name);
     let mut failed = Vec::new();
     for guest in GUESTS.iter().filter(|guest| is_chosen(guest.name)) {
@@ -56,34 +56,49 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn cache() -> PathBuf {
-    shell::workspace().join("target/vm")
+/// Downloads and built kernels, which runs at the same time can share.
+fn cache() -> Result<PathBuf> {
+    let folder = shell::workspace().join("target/vm");
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
 }
 
-fn empty_folder(name: &str) -> Result<PathBuf> {
-    let folder = cache().join(name);
-    if folder.exists() {
-        fs::remove_dir_all(&folder)?;
+/// A folder of one run's own, from which files can be renamed into the cache.
+fn scratch() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(cache()?)?)
+}
+
+/// The name and the image of a guest's kernel.
+fn kernel(guest: &Guest) -> Result<(String, PathBuf)> {
+    match guest.kernel {
+        Kernel::OldVerifier => {
+            Ok(("6.1 with an old verifier".into(), old_verifier::image(guest.arch)?))
+        }
+        Kernel::Debian(meta) => {
+            let release = debian::kernel_release(guest.arch, meta)?;
+            let (package, member) =
+                (format!("linux-image-{release}"), format!("./boot/vmlinuz-{release}"));
+            Ok((release, debian::file(guest.arch, &package, &member)?))
+        }
     }
-    fs::create_dir(&folder)?;
-    Ok(folder)
 }
 
 fn run_guest(guest: &Guest, args: &Args) -> Result<()> {
     shell::apt_install(&[guest.arch.tools, &["cpio"]].concat())?;
     qemu::install(guest.arch)?;
-    let kernel = debian::kernel(guest.arch, guest.kernel)?;
-    let programs = programs::build(guest.arch, args.quick, args.sh.is_none())?;
+    let (release, kernel) = kernel(guest)?;
+    let programs = programs::build(guest.arch, args)?;
     let job = match &args.sh {
         Some(line) => line.clone(),
         None => test_job(guest, &programs, args.filter.as_deref().unwrap_or(""))?,
     };
-    let initramfs = image::pack(guest, &programs, &job)?;
+    let scratch = scratch()?;
+    let initramfs = image::pack(guest, &programs, &job, scratch.path())?;
 
     let cpus = args.cpus.unwrap_or(guest.cpus);
-    eprintln!("guest {}: booting {} on {cpus} CPUs", guest.name, kernel.package);
+    eprintln!("guest {}: booting Linux {release} on {cpus} CPUs", guest.name);
     let started = Instant::now();
-    let outcome = qemu::boot(guest, cpus, &kernel.image, &initramfs, args.timeout)?;
+    let outcome = qemu::boot(guest, cpus, &kernel, &initramfs, args.timeout)?;
     ensure!(outcome.status == 0, "exit status {}", outcome.status);
     let result = match args.sh {
         Some(_) => "exit status 0".to_owned(),

@@ -5,8 +5,7 @@ pub struct Guest {
     /// Tests find it in `PROCFREQ_GUEST`.
     pub name: &'static str,
     pub arch: &'static Arch,
-    /// The Debian meta package that depends on the current build of this kernel.
-    pub kernel: &'static str,
+    pub kernel: Kernel,
     pub cpus: u8,
     /// Added to the kernel's command line.
     pub command_line: &'static str,
@@ -14,10 +13,24 @@ pub struct Guest {
     pub tests: &'static [Tests],
 }
 
+#[derive(Debug)]
+pub enum Kernel {
+    /// The meta package that depends on the current build.
+    Debian(&'static str),
+    /// See [`super::old_verifier`].
+    OldVerifier,
+}
+
 pub const GUESTS: &[Guest] = &[
     Guest {
+        name: "old-verifier",
+        kernel: Kernel::OldVerifier,
+        tests: &[Tests::Guest("old_verifier"), Tests::Files(&["cgroups", "zones"])],
+        ..BASE
+    },
+    Guest {
         name: "6.1",
-        kernel: "linux-image-cloud-amd64",
+        kernel: Kernel::Debian("linux-image-cloud-amd64"),
         command_line: "possible_cpus=128 PROCFREQ_CGROUP=v1",
         tests: &[Tests::Guest("only_possible"), HOST_TESTS, GUEST_TESTS, LOCKDOWN],
         ..BASE
@@ -26,13 +39,13 @@ pub const GUESTS: &[Guest] = &[
     Guest {
         name: "arm64",
         arch: &ARM64,
-        kernel: "linux-image-6.12-cloud-arm64",
+        kernel: Kernel::Debian("linux-image-6.12-cloud-arm64"),
         tests: &[GUEST_TESTS, Tests::Guest("cpu_0"), Tests::Files(&["cgroups", "zones"]), LOCKDOWN],
         ..BASE
     },
     Guest {
         name: "64-cpus",
-        kernel: "linux-image-cloud-amd64",
+        kernel: Kernel::Debian("linux-image-cloud-amd64"),
         cpus: 64,
         tests: &[Tests::Guest("many_cpus")],
         ..BASE
@@ -42,7 +55,7 @@ pub const GUESTS: &[Guest] = &[
 const BASE: Guest = Guest {
     name: "6.12",
     arch: &X86_64,
-    kernel: "linux-image-6.12-cloud-amd64",
+    kernel: Kernel::Debian("linux-image-6.12-cloud-amd64"),
     cpus: 2,
     command_line: "",
     tests: &[HOST_TESTS, GUEST_TESTS, LOCKDOWN],
@@ -52,8 +65,9 @@ const BASE: Guest = Guest {
 /// or does not depend on the kernel.
 const HOST_TESTS: Tests = Tests::Files(&["cgroups", "cli", "doctor", "exits", "run", "zones"]);
 /// Less those that need a guest's own set-up. Only on arm64 can CPU 0 go offline.
-const GUEST_TESTS: Tests =
-    Tests::Guest("--skip many_cpus --skip only_possible --skip cpu_0 --skip lockdown");
+const GUEST_TESTS: Tests = Tests::Guest(
+    "--skip many_cpus --skip only_possible --skip cpu_0 --skip old_verifier --skip lockdown",
+);
 /// Must come last, because only a reboot ends a lockdown.
 const LOCKDOWN: Tests = Tests::Guest("lockdown");
 

@@ -14,16 +14,16 @@ use crate::shell::{Artifact, Run};
 /// All that a Rust program links dynamically, besides the loader.
 const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 
-/// Makes an image that runs the shell script `job` and powers off.
-pub fn pack(guest: &Guest, programs: &[Artifact], job: &str) -> Result<PathBuf> {
-    let root = super::empty_folder("root")?;
+/// Makes an image in `scratch` that runs the shell script `job` and powers off.
+pub fn pack(guest: &Guest, programs: &[Artifact], job: &str, scratch: &Path) -> Result<PathBuf> {
+    let root = scratch.join("root");
     for folder in ["bin", "dev", "etc", "lib", "lib64", "proc", "run", "sys", "tests", "tmp"] {
-        fs::create_dir(root.join(folder))?;
+        fs::create_dir_all(root.join(folder))?;
     }
     let copy = |from: &Path, to: &str| {
         fs::copy(from, root.join(to)).with_context(|| format!("cannot copy {}", from.display()))
     };
-    copy(&debian::busybox(guest.arch)?, "bin/busybox")?;
+    copy(&debian::file(guest.arch, "busybox-static", "./bin/busybox")?, "bin/busybox")?;
     for program in programs {
         let folder = if program.is_test { "tests" } else { "bin" };
         copy(&program.path, &format!("{folder}/{}", program.name))?;
@@ -41,7 +41,7 @@ pub fn pack(guest: &Guest, programs: &[Artifact], job: &str) -> Result<PathBuf> 
 
     // Tests drop to other users, who must be able to run all this whatever the host's umask is.
     let pack = "chmod -R a+rX . && find . | cpio --quiet -o -H newc -R 0:0 -F ../initramfs";
-    let image = super::cache().join("initramfs");
+    let image = scratch.join("initramfs");
     Command::new("sh").args(["-c", pack]).current_dir(&root).run()?;
     Ok(image)
 }

@@ -29,7 +29,7 @@ fi
 printf '%s\n' root:x:0:0::/:/bin/sh nobody:x:65534:65534::/:/bin/sh >/etc/passwd
 printf '%s\n' root:x:0: nogroup:x:65534: >/etc/group
 hostname guest
-ip link set lo up
+if [ -d /proc/sys/net/ipv4 ]; then ip link set lo up; fi
 stty -onlcr cols 160 rows 50
 
 status=0
@@ -37,4 +37,5 @@ sh /job </dev/null || status=$?
 echo "guest-exit-status=$status"
 # Setting the terminal waits until all output has left it.
 stty onlcr
-poweroff -f
+# QEMU takes a reboot as the end, and a kernel without PCI cannot power off.
+reboot -f

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::Args;
 use super::guests::Arch;
 use crate::shell::{self, Artifact, Run};
 
@@ -17,11 +18,11 @@ const GUEST_PROFILE: [&str; 4] = [
 ];
 
 /// `procfreq`, the binaries of the tests package and, if asked for, its test files.
-pub fn build(arch: &Arch, quick: bool, with_tests: bool) -> Result<Vec<Artifact>> {
+pub fn build(arch: &Arch, args: &Args) -> Result<Vec<Artifact>> {
     let is_native = arch.name == std::env::consts::ARCH;
     let mut cargo = shell::cargo();
     cargo.args(["build", "--quiet", "--package=procfreq-tests", "--bins"]);
-    if with_tests {
+    if args.sh.is_none() {
         cargo.arg("--test=*");
     }
     cargo.args(GUEST_PROFILE);
@@ -29,8 +30,8 @@ pub fn build(arch: &Arch, quick: bool, with_tests: bool) -> Result<Vec<Artifact>
         cross_compile(&mut cargo, arch)?;
     }
     let mut programs = Vec::new();
-    if is_native && !quick {
-        let path = shell::release_binary("procfreq")?;
+    if args.binary.is_some() || is_native && !args.quick {
+        let path = args.binary.clone().map_or_else(|| shell::release_binary("procfreq"), Ok)?;
         programs.push(Artifact { name: "procfreq".into(), path, is_test: false });
     } else {
         cargo.arg("--package=procfreq");
@@ -44,7 +45,7 @@ fn cross_compile(cargo: &mut Command, arch: &Arch) -> Result<()> {
     cargo.args(["--target", &target]);
     cargo.arg(format!("--config=target.{target}.linker='{}'", arch.gcc()));
     // A folder of its own, or RUSTC_BOOTSTRAP would make the host's build scripts run again.
-    cargo.arg("--target-dir").arg(super::cache().join("build"));
+    cargo.arg("--target-dir").arg(shell::workspace().join("target/cross"));
     let std = Command::new("rustc").args(["--print=target-libdir", "--target", &target]).text()?;
     if !Path::new(std.trim()).exists() {
         crate::toolchain::ensure_rust_src()?;
