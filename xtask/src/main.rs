@@ -3,6 +3,7 @@
 mod bench;
 mod browser;
 mod dist;
+mod drills;
 mod ebpf;
 mod lint;
 mod machines;
@@ -24,6 +25,8 @@ enum Task {
     Run(run::Args),
     /// Run the unit tests, then the end-to-end tests as root
     Test(test::Args),
+    /// Stage incidents and healthy work with real programs, and check the answers
+    Drills(drills::Args),
     /// Measure the cost beside other tools
     Bench(bench::Args),
     /// Run rustfmt, cargo check, clippy and shellcheck
@@ -58,6 +61,7 @@ fn dispatch(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Run(args) => run::run(args, &called_from),
         Task::Test(args) => test::run(args),
+        Task::Drills(args) => drills::run(args, &called_from),
         Task::Bench(args) => bench::run(args),
         Task::Lint => lint::run(),
         Task::Ebpf(args) => ebpf::run(args),

@@ -104,3 +104,24 @@ pub fn apt_get() -> Command {
     apt.args(["-oDPkg::Lock::Timeout=600", "-oAPT::Install-Recommends=false"]);
     apt
 }
+
+/// Unpacks Debian packages into `folder`, without what they depend on.
+pub fn unpack_debian(folder: &Path, packages: &[&str]) -> Result<()> {
+    once(folder, || {
+        apt_get().arg("update").run()?;
+        let script =
+            r#"apt-get -qq download "$@" && for deb in *.deb; do dpkg-deb -x "$deb" .; done"#;
+        Command::new("sh").args(["-ec", script, "sh"]).args(packages).current_dir(folder).run()
+    })
+}
+
+/// Fills `folder`, unless an earlier run finished doing so.
+pub fn once(folder: &Path, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = folder.join("complete");
+    if !stamp.exists() {
+        std::fs::create_dir_all(folder)?;
+        fill()?;
+        std::fs::write(stamp, "")?;
+    }
+    Ok(())
+}

@@ -1,12 +1,11 @@
 //! Unpacks the servers under `target`. Installing them would add users and start services.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell::{Run, apt_install, as_root};
+use crate::shell::{Run, apt_install, once, unpack_debian};
 
 const SERVERS: [&str; 3] = ["prometheus", "rsyslog", "logrotate"];
 /// What those link, and the client that talks to them.
@@ -23,16 +22,7 @@ impl Tools {
         apt_install(&INSTALLED)?;
         let cache = std::path::absolute("target/pipelines")?;
         let tools = Self { debian: cache.join("debian"), venv: cache.join("venv") };
-        once(&tools.debian, || {
-            as_root("apt-get").args(["-qq", "update"]).run()?;
-            let script =
-                r#"apt-get -qq download "$@" && for deb in *.deb; do dpkg-deb -x "$deb" .; done"#;
-            Command::new("sh")
-                .args(["-ec", script, "sh"])
-                .args(SERVERS)
-                .current_dir(&tools.debian)
-                .run()
-        })?;
+        unpack_debian(&tools.debian, &SERVERS)?;
         once(&tools.venv, || {
             Command::new("python3").args(["-m", "venv"]).arg(&tools.venv).run()?;
             let install = ["install", "-q", "--no-compile", "--disable-pip-version-check"];
@@ -49,15 +39,4 @@ impl Tools {
     pub fn python(&self, program: &str) -> Command {
         Command::new(self.venv.join("bin").join(program))
     }
-}
-
-/// Fills `folder`, unless an earlier run finished doing so.
-fn once(folder: &Path, fill: impl FnOnce() -> Result<()>) -> Result<()> {
-    let stamp = folder.join("complete");
-    if !stamp.exists() {
-        fs::create_dir_all(folder)?;
-        fill()?;
-        fs::write(stamp, "")?;
-    }
-    Ok(())
 }
