@@ -23,4 +23,5 @@ mod spelling;
 pub mod system;
 #[cfg(test)]
 pub mod testing;
+pub mod text;
 pub mod units;

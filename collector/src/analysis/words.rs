@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::output::text::plain;
 use crate::record::{Finding, FindingKind, Row};
+use crate::text::plain;
 use crate::units::{Nanos, mul_div};
 
 /// A finding about `who`, without a culprit.

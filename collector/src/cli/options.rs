@@ -39,7 +39,7 @@ pub struct RowOptions {
     /// List only the first N rows
     #[arg(long, value_name = "N")]
     pub top: Option<usize>,
-    /// Sort by this key [default: run_ns]
+    /// Sort by this key or heading [default: run_ns]
     #[arg(long, value_name = "KEY", value_parser = parse_sort)]
     pub sort: Option<&'static Column>,
     /// List only rows that ran at least this long
@@ -144,10 +144,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 fn parse_sort(key: &str) -> Result<&'static Column, String> {
     let sortable = || COLUMNS.iter().filter(|column| column.is_sortable());
-    let is_meant =
-        |column: &&Column| column.key == key || column.key.strip_suffix("_ns") == Some(key);
-    sortable()
-        .find(is_meant)
+    Column::named(key)
+        .filter(|column| column.is_sortable())
         .ok_or_else(|| unknown("sort key", key, sortable().map(|column| column.key)))
 }
 

@@ -59,6 +59,16 @@ impl Column {
         COLUMNS.iter().find(|column| column.key == key)
     }
 
+    /// By its key, with or without `_ns`, or by its heading, in any case.
+    pub fn named(name: &str) -> Option<&'static Column> {
+        let name = name.trim_end_matches('%').to_lowercase();
+        let is_heading =
+            |column: &&Column| column.heading.trim_end_matches('%').eq_ignore_ascii_case(&name);
+        Self::find(&name)
+            .or_else(|| COLUMNS.iter().find(is_heading))
+            .or_else(|| Self::find(&format!("{name}_ns")))
+    }
+
     pub fn heading(&self, span: Span) -> String {
         let is_percent = matches!((self.unit, span), (Unit::Share, Span::Interval(_)));
         format!("{}{}", self.heading, if is_percent { "%" } else { "" })

@@ -2,12 +2,8 @@
 
 use std::str::FromStr;
 
-use schemars::JsonSchema;
-
-use super::columns::COLUMNS;
-use crate::record::{
-    Command, Comparison, Core, Cpu, Finding, Notice, Package, Start, Summary, Wait, Zone,
-};
+use super::columns::{COLUMNS, Column};
+use crate::record::KEYS;
 use crate::spelling::unknown;
 
 /// The keys that say what a line is and where it came from. `--fields` never removes them.
@@ -45,39 +41,18 @@ impl FromStr for Fields {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let mut known: Vec<String> =
-            COLUMNS.iter().map(|column| column.key).chain(ENVELOPE).map(String::from).collect();
-        for keys in [
-            keys_of::<Wait>,
-            keys_of::<Cpu>,
-            keys_of::<Core>,
-            keys_of::<Package>,
-            keys_of::<Command>,
-            keys_of::<Zone>,
-            keys_of::<Comparison>,
-            keys_of::<Summary>,
-            keys_of::<Start>,
-            keys_of::<Finding>,
-            keys_of::<Notice>,
-        ] {
-            known.extend(keys());
-        }
+        let known =
+            || KEYS.keys().map(String::as_str).chain(COLUMNS.iter().map(|column| column.key));
         let mut keys = Vec::new();
-        for key in list.split(',').map(|key| key.trim().trim_start_matches('+')) {
-            if !known.iter().any(|known| known == key) {
-                return Err(unknown("field", key, known.iter().map(String::as_str)));
-            }
+        for key in list.split(',').map(str::trim) {
+            let key = key.strip_prefix('+').filter(|&rest| rest != "-").unwrap_or(key);
+            let key = (known().find(|&known| known == key))
+                .or_else(|| Some(Column::named(key)?.key))
+                .ok_or_else(|| unknown("field", key, known()))?;
             keys.push(key.to_owned());
         }
         Ok(Self { keys, replaces: !list.starts_with('+') })
     }
-}
-
-/// The JSON keys of a record type.
-pub fn keys_of<T: JsonSchema>() -> Vec<String> {
-    let schema = schemars::schema_for!(T);
-    let properties = schema.get("properties").and_then(|properties| properties.as_object());
-    properties.into_iter().flat_map(|properties| properties.keys().cloned()).collect()
 }
 
 #[cfg(test)]
@@ -92,8 +67,15 @@ mod tests {
     }
 
     #[test]
+    fn a_heading_names_its_column() {
+        let fields: Fields = "COMM,wait,WAIT%,maxwait,run,+-,cpu".parse().unwrap();
+        let keys = ["comm", "runq_ns", "runq_ns", "runq_max_ns", "run_ns", "mhz_error", "cpu"];
+        assert_eq!(fields.apply(&[]), keys);
+    }
+
+    #[test]
     fn a_misspelt_field_gets_a_suggestion() {
-        let error = "pid,runq".parse::<Fields>().unwrap_err();
-        assert_eq!(error, r#"no field is called "runq"; the nearest is "runq_ns""#);
+        let error = "pid,runq_n".parse::<Fields>().unwrap_err();
+        assert_eq!(error, r#"no field is called "runq_n"; the nearest is "runq_ns""#);
     }
 }

@@ -9,6 +9,7 @@ pub mod metrics;
 pub mod prose;
 pub mod select;
 pub mod table;
-pub mod text;
 pub mod top;
 pub mod zones;
+
+pub use crate::text;

@@ -47,7 +47,7 @@ impl Table {
         let columns: Vec<&Column> = keys
             .iter()
             .filter(|key| **key != "events")
-            .filter_map(|key| Column::find(key))
+            .filter_map(|key| Column::named(key))
             .collect();
         // Each perf event gets a column of its own.
         let events: std::collections::BTreeSet<&str> = match keys.contains(&"events") {

@@ -52,6 +52,8 @@ struct Run {
     closed: BTreeMap<u64, u64>,
     /// The `ts` and `seq` of its newest interval.
     newest: (Timestamp, u64),
+    /// The time of its latest series of rows without an ID, and how often each line was in it.
+    series: Option<(Timestamp, HashMap<u64, u64>)>,
 }
 
 impl Assembler {
@@ -59,6 +61,7 @@ impl Assembler {
     pub fn push(&mut self, Line { stamp, fingerprint, body }: Line) -> Result<(), &'static str> {
         self.lines += 1;
         let run = self.run_of(&stamp.origin);
+        let fingerprint = self.runs[run].tell_apart(fingerprint, &body, stamp.ts);
         let is_timed = stamp.seq.is_some() || stamp.interval_ns.is_some();
         let body = match body {
             Body::Other => return Ok(()),
@@ -127,8 +130,8 @@ impl Assembler {
         }
         let name = (origin.hostname.clone(), origin.run_id.clone());
         let run = *self.run_by_name.entry(name).or_insert_with(|| {
-            let (open, closed, newest) = Default::default();
-            self.runs.push(Run { origin: Arc::clone(origin), open, closed, newest });
+            let (open, closed, newest, series) = Default::default();
+            self.runs.push(Run { origin: Arc::clone(origin), open, closed, newest, series });
             self.runs.len() - 1
         });
         self.latest = Some((Arc::clone(origin), run));
@@ -168,6 +171,24 @@ impl Assembler {
 }
 
 impl Run {
+    /// After `--fields comm,run_ns`, two tasks can have the same line. Such lines are numbered
+    /// within their series, so only a series that comes again is taken for a repeat.
+    fn tell_apart(&mut self, fingerprint: u64, body: &Body, ts: Timestamp) -> u64 {
+        let has_id = match body {
+            Body::Row(kind, row) => row.is_identified(*kind),
+            Body::Standalone(Standalone::Total(kind, row)) => row.is_identified(*kind),
+            _ => true,
+        };
+        self.series.take_if(|(series_ts, _)| has_id || *series_ts != ts);
+        if has_id {
+            return fingerprint;
+        }
+        let (_, counts) = self.series.get_or_insert_with(|| (ts, HashMap::default()));
+        let count = counts.entry(fingerprint).or_default();
+        *count += 1;
+        fingerprint.wrapping_add(*count)
+    }
+
     fn close(&mut self, seq: u64) {
         self.open.remove(&seq);
         let last = seq.checked_add(1).and_then(|next| self.closed.remove(&next)).unwrap_or(seq);

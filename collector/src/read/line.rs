@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::Standalone;
 use super::envelope::Envelope;
 use crate::record::{
-    CgroupKeys, Core, Cpu, Origin, Package, Row, RowKind, SCHEMA, Summary, Text, Timestamp,
+    CgroupKeys, Core, Cpu, KEYS, Origin, Package, Row, RowKind, SCHEMA, Summary, Text, Timestamp,
 };
 use crate::units::Nanos;
 
@@ -68,22 +68,31 @@ pub enum Body {
     Other,
 }
 
-/// Takes LF, CRLF and CR as line ends, and passes over blank lines.
+/// Takes LF, CRLF and CR as line ends, and passes over blank lines, and over the NULs that a crash
+/// or `copytruncate` leaves.
 pub fn parse_block(bytes: &[u8]) -> Block {
     let mut parser = Parser::default();
     let mut block =
         Block { lines: Vec::with_capacity(bytes.len() / USUAL_LINE_BYTES), line_ends: 0 };
     let mut start = 0;
-    for end in memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
+    for end in memchr::memchr3_iter(b'\n', b'\r', 0, bytes).chain([bytes.len()]) {
         let line = &bytes[start..end];
         start = end + 1;
         if line.len() > MAX_LINE_BYTES {
             block.lines.push((block.line_ends, Outcome::TooLong));
         } else if !line.trim_ascii().is_empty() {
             let outcome = parser.parse(line).map_or_else(Outcome::Unreadable, Outcome::Record);
+            let is_unreadable = matches!(outcome, Outcome::Unreadable(_));
             block.lines.push((block.line_ends, outcome));
+            // A writer that was cut off leaves half a line, which the next record joins.
+            if is_unreadable
+                && let Some(at) = memchr::memmem::rfind(line, br#"{"type":"#)
+                && let Ok(record) = parser.parse(&line[at..])
+            {
+                block.lines.push((block.line_ends, Outcome::Record(record)));
+            }
         }
-        block.line_ends += u64::from(end < bytes.len() && !bytes[end..].starts_with(b"\r\n"));
+        block.line_ends += u64::from(!matches!(bytes[end..], [] | [0, ..] | [b'\r', b'\n', ..]));
     }
     block
 }
@@ -106,8 +115,8 @@ impl Parser {
         self.parse_object(text).or_else(|_| {
             let mut value: Value = serde_json::from_str(text)
                 .map_err(|error| if error.is_eof() { "cut short" } else { "not valid JSON" })?;
-            tidy(&mut value);
             let object = value.as_object_mut().ok_or("not a JSON object")?;
+            object.retain(|key, value| tidy(value, KEYS.get(key).unwrap_or(&Value::Null)));
             let kind = object.shift_remove("type").ok_or(NO_RECORD)?;
             object.shift_insert(0, "type".into(), kind);
             self.parse_object(&value.to_string()).map_err(|error| explain(&value, &error))
@@ -169,21 +178,35 @@ impl Parser {
     }
 }
 
-/// Undoes what other programs do to JSON: `null` for a missing key, and `1e9` for an integer.
-fn tidy(value: &mut Value) {
-    match value {
-        Value::Object(object) => {
-            object.retain(|_, value| !value.is_null());
-            object.values_mut().for_each(tidy);
-        }
-        Value::Number(number) if number.is_f64() => {
-            let is_whole = |float: &f64| float.fract() == 0.0 && (0.0..MAX_WHOLE).contains(float);
-            if let Some(whole) = number.as_f64().filter(is_whole) {
-                *value = (whole as u64).into();
+/// Undoes what other programs do to a value that should meet `schema`: `1e9` or `"7"` for an
+/// integer, and `null` or `""` for a missing key. Returns false for such a key.
+fn tidy(value: &mut Value, schema: &Value) -> bool {
+    let is_whole = |float: &f64| float.fract() == 0.0 && float.abs() < MAX_WHOLE;
+    match (&mut *value, schema["type"].as_str()) {
+        (Value::Null, _) => return false,
+        (Value::String(text), _) if text.is_empty() => return false,
+        (Value::String(text), Some("integer" | "boolean")) => {
+            if let Ok(inner @ (Value::Number(_) | Value::Bool(_))) = text.parse() {
+                *value = inner;
+                return tidy(value, schema);
             }
+        }
+        (Value::Number(number), _) if number.is_f64() => match number.as_f64().filter(is_whole) {
+            Some(whole) if whole < 0.0 => *value = (whole as i64).into(),
+            Some(whole) => *value = (whole as u64).into(),
+            None => {}
+        },
+        (Value::Array(items), _) => items.retain_mut(|item| tidy(item, &schema["items"])),
+        (Value::Object(map), _) => {
+            // All entries of a map have one schema, under whichever keyword suits its keys.
+            let named =
+                ["properties", "patternProperties"].map(|keyword| schema[keyword].as_object());
+            let entry = named.into_iter().flatten().flat_map(|schemas| schemas.values()).next();
+            map.retain(|_, value| tidy(value, entry.unwrap_or(&schema["additionalProperties"])));
         }
         _ => {}
     }
+    true
 }
 
 /// Why valid JSON is no record, naming the key at fault if there is one.

@@ -1,7 +1,8 @@
 //! One file, cut into blocks of whole lines that are parsed side by side and handed on in order.
 
+use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -10,6 +11,8 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use serde::Deserialize;
+use serde_json::{Deserializer, Value};
 
 use super::Skipped;
 use super::line::{Block, Line, MAX_LINE_BYTES, Outcome, parse_block};
@@ -20,6 +23,8 @@ const MAX_PARSERS: usize = 4;
 /// How many blocks each parser may be ahead of that thread.
 const BLOCKS_AHEAD: usize = 4;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+type Input = Box<dyn Read + Send>;
 
 /// Its threads end when it is dropped.
 #[derive(Debug)]
@@ -34,7 +39,7 @@ pub struct Source {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
-        let (name, file): (_, Box<dyn Read + Send>) = if path == Path::new("-") {
+        let (name, file): (_, Input) = if path == Path::new("-") {
             ("stdin".to_owned(), Box::new(crate::system::stdio::stdin()))
         } else {
             let name = path.display().to_string();
@@ -63,10 +68,10 @@ impl Source {
         let block = match self.blocks.recv().and_then(|block| block.recv()) {
             Ok(Ok(block)) => block,
             Ok(Err(error)) if error.kind() == ErrorKind::UnexpectedEof && self.has_records => {
-                skipped.add(name, self.lines + 1, "the gzip stream is cut short here");
+                skipped.add(name, self.lines + 1, "the file is cut short here");
                 return Ok(false);
             }
-            Ok(Err(error)) => return Err(error).context(format!("cannot read {name}")),
+            Ok(Err(error)) => return Err(anyhow!("cannot read {name}: {error}")),
             Err(_) if self.has_records => return Ok(false),
             Err(_) => return Err(self.no_records()),
         };
@@ -94,8 +99,7 @@ impl Source {
 
     fn no_records(&self) -> anyhow::Error {
         anyhow!(
-            "{} has no records ({}); it must hold procfreq's JSON lines, plain or in gzip: one \
-             object on each line, as `procfreq -o FILE` and `jq -c` write them",
+            "{} has no records ({}); it must hold procfreq's JSON, plain or in gzip",
             self.name,
             self.first_problem.as_deref().unwrap_or("it is empty")
         )
@@ -111,18 +115,51 @@ fn parse_blocks(cutter: &Mutex<Cutter>) -> Option<()> {
     }
 }
 
-fn decode(mut file: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + Send>> {
-    let mut magic = Vec::new();
-    file.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
-    let is_gzip = magic == GZIP_MAGIC;
-    let file = io::Cursor::new(magic).chain(file);
-    let bytes: Box<dyn Read + Send> =
-        if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
+fn decode(file: Input) -> io::Result<Input> {
+    let (magic, file) = peek(file, GZIP_MAGIC.len() as u64)?;
+    let bytes = if magic == GZIP_MAGIC { Box::new(MultiGzDecoder::new(file)) } else { file };
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let (head, text) = peek(text, 64)?;
+    let is_indented = matches!(head.trim_ascii_start(), [b'{', b'\n' | b'\r', ..]);
+    let is_array = head.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).eq(b"[{");
+    Ok(match is_indented || is_array {
+        true => Box::new(OnePerLine { objects: BufReader::new(text), line: VecDeque::new() }),
+        false => text,
+    })
+}
+
+/// The first `count` bytes of `input`, and all of it.
+fn peek(mut input: impl Read + Send + 'static, count: u64) -> io::Result<(Vec<u8>, Input)> {
+    let mut head = Vec::new();
+    input.by_ref().take(count).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(io::Cursor::new(head).chain(input))))
+}
+
+/// Puts each object on a line, of a file that `jq .` has indented or `jq -s .` has made an array.
+struct OnePerLine {
+    objects: BufReader<Input>,
+    line: VecDeque<u8>,
+}
+
+impl Read for OnePerLine {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while self.line.is_empty() {
+            match self.objects.fill_buf()?.first() {
+                None => break,
+                Some(byte) if b"[], \t\r\n".contains(byte) => self.objects.consume(1),
+                Some(_) => {
+                    let object = self.objects.by_ref().take(MAX_LINE_BYTES as u64);
+                    let object = Value::deserialize(&mut Deserializer::from_reader(object))?;
+                    writeln!(self.line, "{object}")?;
+                }
+            }
+        }
+        self.line.read(out)
+    }
 }
 
 struct Cutter {
-    text: Box<dyn Read + Send>,
+    text: Input,
     /// The start of the line that the last block ended in.
     rest: Vec<u8>,
     /// `None` after the last block.
@@ -143,7 +180,7 @@ impl Cutter {
         let read = self.text.by_ref().take(BLOCK_BYTES as u64).read_to_end(block);
         // A last CR may be half of a CRLF.
         let searched = block.strip_suffix(b"\r").unwrap_or(block);
-        let whole = memchr::memrchr2(b'\n', b'\r', searched).map_or(0, |at| at + 1);
+        let whole = memchr::memrchr3(b'\n', b'\r', 0, searched).map_or(0, |at| at + 1);
         match read {
             Ok(BLOCK_BYTES) if searched.len() - whole <= MAX_LINE_BYTES => {
                 (self.rest, self.queue) = (block.split_off(whole), Some(queue));

@@ -14,7 +14,9 @@ use crate::record::{Core, Cpu, Package, Record, Summary};
 /// A record in which every key of its type has a value of its own.
 fn full<T: schemars::JsonSchema + serde::de::DeserializeOwned>(seed: u64) -> T {
     let mut object = serde_json::Map::new();
-    for (key, n) in crate::output::fields::keys_of::<T>().into_iter().zip(seed..) {
+    let schema = schemars::schema_for!(T);
+    let keys = schema.get("properties").and_then(Value::as_object).unwrap().keys().cloned();
+    for (key, n) in keys.zip(seed..) {
         let text = format!("é\"\n{n}");
         let candidates = [
             json!(n),
@@ -105,7 +107,28 @@ fn harmless_changes_change_nothing() {
         let kept = object.into_iter().rev().map(|(key, value)| (key, float(value)));
         Value::from_iter(added.into_iter().chain(kept)).to_string()
     };
+    fn quote(value: &mut Value) {
+        match value {
+            Value::Number(number) => *value = number.to_string().into(),
+            Value::Object(object) => object.values_mut().for_each(quote),
+            Value::Array(items) => items.iter_mut().for_each(quote),
+            _ => {}
+        }
+    }
+    let quoted = |line: &str| {
+        let mut record = line.parse().unwrap();
+        quote(&mut record);
+        record.to_string()
+    };
+    let array = Value::from_iter(clean.lines().map(|line| line.parse::<Value>().unwrap()));
     let variants = [
+        each_line(&clean, quoted),
+        each_line(&clean, |line| format!("{:#}", line.parse::<Value>().unwrap())),
+        format!("{array:#}").into(),
+        gzip(&array.to_string()),
+        format!("{head}\n{}{}", "\0".repeat(2 << 20), &tail[1..]).into(),
+        format!("{}{clean}", "\0".repeat(4096)).into(),
+        each_line(&clean, |line| format!("[12:00] {line}")),
         gzip(&clean),
         [gzip(head), gzip(tail)].concat(),
         format!("\u{feff}{clean}").into(),
@@ -152,6 +175,29 @@ fn what_is_delivered_twice_counts_once() {
 }
 
 #[test]
+fn equal_rows_without_an_id_are_not_repeats() {
+    let mut workers = interval(1);
+    workers.rows = [(RowKind::Process, vec![full::<Row>(1); 50])].into();
+    let fields = "comm,blocked_ns".parse().unwrap();
+    let mut text = Vec::new();
+    JsonLines { origin: origin("h"), fields, records: None }
+        .write_interval(&mut text, &workers)
+        .unwrap();
+    for copies in [1, 2] {
+        let (intervals, _) = read(text.repeat(copies)).unwrap();
+        assert_eq!(intervals[0].1.rows(RowKind::Process).len(), 50);
+    }
+}
+
+#[test]
+fn a_record_that_follows_half_a_line_is_kept() {
+    let clean = recording("h", 1);
+    let (intervals, reader) =
+        read(clean.replacen('\n', &format!("\n{}", &clean[..40]), 1)).unwrap();
+    assert!(intervals == expected("h", 1) && reader.skipped().count == 1);
+}
+
+#[test]
 fn skipped_lines_are_counted_and_placed() {
     let clean = recording("h", 1);
     let bad = "{\"type\":\"cpu\",\"cpu\":-1}\r\n{\"type\":\"cpu\",\"schema\":2}\n";
@@ -174,7 +220,7 @@ fn a_gzip_file_that_is_cut_short_keeps_its_beginning() {
     let packed = gzip(&recording("h", 50));
     let (intervals, reader) = read(&packed[..packed.len() / 2]).unwrap();
     assert!(intervals[..10] == expected("h", 10));
-    assert!(reader.skipped().to_string().contains("gzip stream is cut short"));
+    assert!(reader.skipped().to_string().contains("the file is cut short"));
 }
 
 #[test]
@@ -182,7 +228,7 @@ fn a_useless_file_is_an_error_that_says_why() {
     let endless = format!("{}{}", recording("h", 1), "x".repeat(3 << 20));
     for (text, cause) in [
         ("", "has no records (it is empty)"),
-        ("{\n  \"type\": \"start\"\n}\n", "jq -c"),
+        ("{\n  \"type\": start\n}\n", "expected value"),
         ("{\"level\":\"info\"}\n", "line 1: not a procfreq record"),
         (&endless, "line 10 is longer than the limit of 1 MiB"),
     ] {

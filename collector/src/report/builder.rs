@@ -1,7 +1,7 @@
 //! One pass over some recordings, and what it learns about each host.
 
-use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -145,6 +145,12 @@ impl Report {
                 notes.first().map(|note| format!("; {note}")).unwrap_or_default()
             ),
             _ => {}
+        }
+        let kinds: BTreeSet<_> = hosts.iter().flat_map(|host| host.rows.keys()).collect();
+        for kind in kinds.into_iter().filter(|&&kind| kind != query.by) {
+            notes.push(format!(
+                "what was recorded with `--by {kind}` has no processes, and is listed by {kind}"
+            ));
         }
         if !query.filter.is_empty() && hosts.iter().all(|host| host.rows.is_empty()) {
             notes.push("no recorded row matches the filter".into());
