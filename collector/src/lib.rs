@@ -25,3 +25,4 @@ pub mod system;
 pub mod testing;
 pub mod text;
 pub mod units;
+pub mod why;

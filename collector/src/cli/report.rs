@@ -66,6 +66,10 @@ pub fn run(mut args: Args) -> Result<()> {
 
     let ranking = args.rows.ranking();
     hosts.iter_mut().flat_map(|host| host.rows.values_mut()).for_each(|rows| ranking.apply(rows));
+    if !args.output.fields.as_ref().is_some_and(|fields| fields.names("cmdline")) {
+        let rows = hosts.iter_mut().flat_map(|host| host.rows.values_mut()).flatten();
+        rows.for_each(|row| row.cmdline = None);
+    }
     let mut comparisons = None;
     if let Some(baseline) = baseline {
         notes.extend(baseline.notes.iter().map(|note| format!("baseline: {note}")));

@@ -10,8 +10,20 @@ use crate::units::Nanos;
 /// Its key is also its name for `--sort` and `--fields`.
 pub type Column = Figure<Row>;
 
+type Derive = fn(&Row) -> Option<Value<'_>>;
+
+/// The columns that are no keys. In JSON, `--fields` writes the keys that they are made from.
+#[rustfmt::skip]
+const DERIVED: &[(&str, Unit, &str, Derive, &[&str])] = &[
+    ("command", Unit::Text, "COMM", |r| Some(Value::Text(r.name()?.into())), &["comm", "program"]),
+    ("cpu_wait_ns", Unit::Share, "WAIT", |r| r.usage.cpu_wait().map(Value::Time), &["runq_ns", "runq_wake_ns"]),
+    ("runq_p99_ns", Unit::Time, "P99", |r| r.usage.runq_p99().map(Value::Time), &["runq_hist"]),
+    ("sleep", Unit::Text, "SLEEP", |r| Some(Value::Text(r.usage.main_sleep()?.to_string().into())), &["sleep_ns"]),
+    ("ipc", Unit::Count, "IPC", instructions_per_cycle, &["events", "cycles"]),
+];
+
 pub static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
-    let derived = |key, unit, heading, get: fn(&Row) -> Option<Value>| Column {
+    let derived = DERIVED.iter().map(|&(key, unit, heading, get, _)| Column {
         key,
         help: "",
         unit,
@@ -19,11 +31,14 @@ pub static COLUMNS: LazyLock<Vec<Column>> = LazyLock::new(|| {
         metric: None,
         label: None,
         get: Box::new(get),
-    };
-    let mut columns = Row::figures();
-    columns.push(derived("ipc", Unit::Count, "IPC", instructions_per_cycle));
-    columns
+    });
+    Row::figures().into_iter().chain(derived).collect()
 });
+
+/// Whether the column `column` is made from `key`.
+pub fn is_made_from(column: &str, key: &str) -> bool {
+    DERIVED.iter().any(|(own, .., sources)| *own == column && sources.contains(&key))
+}
 
 fn instructions_per_cycle(row: &Row) -> Option<Value<'_>> {
     let usage = &row.usage;
@@ -33,17 +48,30 @@ fn instructions_per_cycle(row: &Row) -> Option<Value<'_>> {
     ))
 }
 
-/// The columns that a table of `kind` has unless `--fields` says otherwise. They fit 80 cells.
+/// The columns that a table of `kind` has unless `--fields` says otherwise. A narrow one drops some.
 pub fn default_keys(kind: RowKind) -> Vec<&'static str> {
     let (who, rest): (&[&str], &[&str]) = match kind {
-        RowKind::Process => (&["pid", "comm"], &["runq_max_ns", "switches", "top_cpu"]),
+        RowKind::Process => (&["pid", "command"], &["switches", "top_cpu"]),
         RowKind::Thread => (&["pid", "tid", "comm"], &["switches", "top_cpu"]),
-        RowKind::Comm => (&["comm", "processes"], &["runq_max_ns", "switches"]),
-        RowKind::Program => (&["program", "processes"], &["runq_max_ns", "switches"]),
+        RowKind::Comm => (&["comm", "processes"], &["switches"]),
+        RowKind::Program => (&["program", "processes"], &["switches"]),
         RowKind::Cgroup => (&["cgroup"], &["quota_pct", "throttled_ns"]),
     };
-    [who, &["mhz", "mhz_error", "run_ns", "runq_ns", "blocked_ns", "idle_ns"], rest].concat()
+    let times =
+        ["run_ns", "cpu_wait_ns", "blocked_ns", "idle_ns", "sleep", "runq_p99_ns", "runq_max_ns"];
+    [who, &["mhz", "mhz_error"], &times, rest].concat()
 }
+
+/// The default columns that make room on a narrow terminal, in the order in which they go.
+pub const SPARE: [&str; 7] = [
+    "top_cpu",
+    "switches",
+    "mhz_error",
+    "runq_p99_ns",
+    "runq_wake_ns",
+    "blocked_ns",
+    "runq_max_ns",
+];
 
 /// What the times in a table cover.
 #[derive(Clone, Copy, Debug, PartialEq)]

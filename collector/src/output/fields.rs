@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::columns::{COLUMNS, Column};
+use super::columns::{COLUMNS, Column, is_made_from};
 use crate::record::KEYS;
 use crate::spelling::unknown;
 
@@ -20,7 +20,7 @@ pub struct Fields {
 
 impl Fields {
     pub fn names(&self, key: &str) -> bool {
-        self.keys.iter().any(|named| named == key)
+        self.keys.iter().any(|named| named == key || is_made_from(named, key))
     }
 
     /// Whether some default keys are left out.
@@ -69,8 +69,10 @@ mod tests {
     #[test]
     fn a_heading_names_its_column() {
         let fields: Fields = "COMM,wait,WAIT%,maxwait,run,+-,cpu".parse().unwrap();
-        let keys = ["comm", "runq_ns", "runq_ns", "runq_max_ns", "run_ns", "mhz_error", "cpu"];
+        let keys =
+            ["comm", "cpu_wait_ns", "cpu_wait_ns", "runq_max_ns", "run_ns", "mhz_error", "cpu"];
         assert_eq!(fields.apply(&[]), keys);
+        assert!(fields.names("runq_ns") && !fields.names("idle_ns"));
     }
 
     #[test]

@@ -8,6 +8,8 @@ use super::text::{plain, tail};
 
 /// A text column is never cut to less than this.
 const MIN_TEXT_WIDTH: usize = 15;
+/// Spare columns go before it is cut to less than this.
+const WANTED_TEXT_WIDTH: usize = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Align {
@@ -36,15 +38,21 @@ impl Grid {
         self.lines.push(cells.into_iter().map(|cell| plain(cell.as_ref()).into_owned()).collect());
     }
 
-    /// Removes the columns at these places, from the last, until lines fit `max_width`.
-    pub fn shed(&mut self, spare: &[usize], max_width: usize) {
-        for &place in spare.iter().rev() {
-            if self.widths(max_width).iter().map(|width| width + 1).sum::<usize>() - 1 <= max_width
-            {
+    /// Removes the columns at these places, in this order, until lines fit `max_width`.
+    pub fn shed(&mut self, spare: impl IntoIterator<Item = usize>, max_width: usize) {
+        let mut places = Vec::from_iter(0..self.aligns.len());
+        for place in spare {
+            let wanted =
+                self.widths(usize::MAX).into_iter().zip(&self.aligns).map(|(width, align)| {
+                    1 + if *align == Align::Left { width.min(WANTED_TEXT_WIDTH) } else { width }
+                });
+            if wanted.sum::<usize>() - 1 <= max_width {
                 return;
             }
-            self.aligns.remove(place);
-            self.lines.iter_mut().for_each(|cells| drop(cells.remove(place)));
+            let Ok(index) = places.binary_search(&place) else { continue };
+            places.remove(index);
+            self.aligns.remove(index);
+            self.lines.iter_mut().for_each(|cells| drop(cells.remove(index)));
         }
     }
 

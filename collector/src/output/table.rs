@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::columns::{Column, Span, default_keys};
+use super::columns::{Column, SPARE, Span, default_keys};
 use super::fields::Fields;
 use super::grid::{Align, Grid};
 use super::prose::{headline, write_notes};
@@ -14,9 +14,6 @@ pub const ABSENT: &str = "-";
 
 /// Columns that join the default ones when some row has a value for them.
 const WHEN_PRESENT: [&str; 2] = ["ipc", "limited_by"];
-
-/// Default columns that make room for others on a narrow terminal.
-const SPARE: [&str; 3] = ["runq_max_ns", "switches", "top_cpu"];
 
 /// How to lay out rows.
 #[derive(Clone, Debug)]
@@ -36,8 +33,14 @@ impl Table {
         let is_present = |key: &&str| {
             Column::find(key).is_some_and(|c| rows.iter().any(|row| c.cell(row, span).is_some()))
         };
-        let extras =
-            WHEN_PRESENT.into_iter().filter(is_present).chain(self.sort.map(|column| column.key));
+        if rows.iter().any(is_slowed_by_waking) {
+            let place =
+                defaults.iter().position(|&key| key == "cpu_wait_ns").map_or(0, |at| at + 1);
+            defaults.insert(place, "runq_wake_ns");
+        }
+        // Every table shows a name, under one key or the other.
+        let sort = self.sort.map(|column| column.key).filter(|&key| key != "comm");
+        let extras = WHEN_PRESENT.into_iter().filter(is_present).chain(sort);
         for key in extras.chain(["events"]) {
             if !defaults.contains(&key) {
                 defaults.push(key);
@@ -68,10 +71,10 @@ impl Table {
         }
         let is_asked_for =
             |key| self.fields.names(key) || self.sort.is_some_and(|sort| sort.key == key);
-        let is_spare = |place: &usize| {
-            SPARE.contains(&columns[*place].key) && !is_asked_for(columns[*place].key)
-        };
-        grid.shed(&Vec::from_iter((0..columns.len()).filter(is_spare)), self.width);
+        let empty = defaults.iter().copied().filter(|key| !is_present(key));
+        let spare = empty.filter(|key| ["quota_pct", "throttled_ns"].contains(key)).chain(SPARE);
+        let place = |key| columns.iter().position(|column| column.key == key);
+        grid.shed(spare.filter(|&key| !is_asked_for(key)).filter_map(place), self.width);
         grid.write(out, self.width)
     }
 
@@ -104,6 +107,12 @@ impl Table {
     }
 }
 
+/// Whether idle CPUs took so long to wake up for it that the other times no longer add up.
+fn is_slowed_by_waking(Row { usage, .. }: &Row) -> bool {
+    let all = [usage.run_ns, usage.runq_ns, usage.idle_ns].into_iter().flatten().sum();
+    usage.runq_wake_ns.and_then(|waking| waking.share_of(all)) >= Some(0.02)
+}
+
 /// `part` in percent of `whole`, to one decimal.
 pub fn percent(part: Nanos, whole: Nanos) -> String {
     part.share_of(whole).map_or(ABSENT.into(), |share| format!("{:.1}", share * 100.0))
@@ -123,8 +132,42 @@ mod tests {
         table.write_rows(&mut out, &[row], Span::Total).unwrap();
         let text = String::from_utf8(out).unwrap();
         assert!(
-            text.contains("IDLE SWITCH IDLE_EXITS\n") && text.lines().all(|line| line.len() <= 72),
+            text.contains(" SWITCH IDLE_EXITS\n") && text.lines().all(|line| line.len() <= 72),
             "{text}"
         );
+    }
+
+    fn table(kind: RowKind, width: usize) -> Vec<String> {
+        let row = serde_json::json!({
+            "pid": 4_000_000, "comm": "python3", "program": "python3 api.py", "mhz": 3000,
+            "mhz_error": 30, "cgroup": "/system.slice/postgresql.service", "run_ns": 100_000_000,
+            "runq_ns": 300_000_000, "runq_wake_ns": 250_000_000, "runq_max_ns": 30_000_000,
+            "runq_hist": {"64": 1000, "32768": 1}, "sleep_ns": {"socket": 5, "futex": 1},
+        });
+        let table = Table { kind, fields: Fields::default(), sort: None, width };
+        let (rows, mut out) = ([serde_json::from_value(row).unwrap()], Vec::new());
+        table.write_rows(&mut out, &rows, Span::Interval(Nanos(1_000_000_000))).unwrap();
+        let squeeze = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        String::from_utf8(out).unwrap().lines().map(squeeze).collect()
+    }
+
+    #[test]
+    fn waking_is_not_shown_as_waiting() {
+        assert_eq!(
+            table(RowKind::Process, 200),
+            [
+                "PID COMM MHZ +- RUN% WAIT% WAKING% BLOCK% IDLE% SLEEP P99 MAXWAIT SWITCH CPU",
+                "4000000 python3 api.py 3000 30 10.0 5.0 25.0 - - socket 64.0us 30.0ms - -"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_narrow_table_keeps_the_reason_and_the_longest_wait() {
+        for kind in <RowKind as strum::VariantArray>::VARIANTS {
+            let heading = &table(*kind, 72)[0];
+            assert!(heading.contains("SLEEP") && heading.contains("MAXWAIT"), "{heading}");
+        }
+        assert!(!table(RowKind::Process, 72)[0].contains("+-"));
     }
 }

@@ -155,6 +155,8 @@ pub struct Summary {
     pub lost_total: u64,
     /// How often something could not be recorded, by cause.
     pub lost: BTreeMap<String, u64>,
+    /// How many `wait` records were left out, because an interval has room for only so many.
+    pub waits_left_out: Option<u64>,
     /// CPU time that the collector process used. The eBPF programs' time is not in it.
     pub self_cpu_ns: Option<Nanos>,
     /// The collector's resident memory. The eBPF maps are not in it.

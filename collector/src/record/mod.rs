@@ -27,7 +27,7 @@ pub use self::frequency::{Frequency, MhzSource};
 pub use self::host::{Core, Cpu, Package, Start, Summary};
 pub use self::id::RowId;
 pub use self::json_schema::{JSON_SCHEMA, KEYS};
-pub use self::row::{CgroupKeys, Place, Row, RowKind, Usage};
+pub use self::row::{CgroupKeys, Place, Row, RowKind, Usage, best_name};
 pub use self::time::Timestamp;
 pub use self::wait::{EndedBy, Policy, Reason, Wait};
 use crate::units::Nanos;

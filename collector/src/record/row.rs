@@ -96,14 +96,16 @@ figures! {
         processes: Option<u64>, largest, Count "PROCS";
         #[serde(flatten)]
         cgroup: Arc<CgroupKeys>, Arc::clone_from, ..CgroupKeys;
+        /// True in the extra rows of a process that was active in several cgroups. They have no `idle_ns`.
+        other_cgroup: Option<bool>, derived, Text "OTHER_CGROUP";
         /// The tightest CPU quota on the cgroup or an ancestor, in percent of one CPU.
         quota_pct: Option<u64>, latest, Count "QUOTA%";
         /// Time for which that quota throttled the whole cgroup, summed over CPUs.
         throttled_ns: Option<Nanos>, sum_present, Share "THROT", metric "throttled_seconds_total";
         /// Quota periods in which the cgroup was throttled.
-        throttled_periods: Option<u64>, sum_present, Count "THROTTLES";
+        throttled_periods: Option<u64>, sum_present, Count "THROTTLES", metric "throttled_periods_total";
         /// All quota periods that passed, throttled or not.
-        quota_periods: Option<u64>, sum_present, Count "PERIODS";
+        quota_periods: Option<u64>, sum_present, Count "PERIODS", metric "quota_periods_total";
         #[serde(flatten)]
         usage: Usage, Usage::combine, ..Usage;
         /// Where it ran and waited. Not written.
@@ -149,9 +151,9 @@ figures! {
         /// Time in the kernel, as the kernel counts it.
         sys_ns: Option<Nanos>, sum, Share "SYS";
         /// Runnable but not on a CPU, quota throttling included, summed over threads.
-        runq_ns: Option<Nanos>, sum, Share "WAIT", metric "runq_seconds_total";
+        runq_ns: Option<Nanos>, sum, Share "RUNQ", metric "runq_seconds_total";
         /// The part of `runq_ns` in which an idle CPU was waking up. It is never contention.
-        runq_wake_ns: Option<Nanos>, sum, Share "WAKING";
+        runq_wake_ns: Option<Nanos>, sum, Share "WAKING", metric "runq_wake_seconds_total";
         /// The longest single wait for a CPU, or the part of it that lies in the interval.
         runq_max_ns: Option<Nanos>, largest, Time "MAXWAIT";
         /// Waits for a CPU by length, keyed by the upper bound in µs, a power of two.
@@ -163,7 +165,7 @@ figures! {
         idle_ns: Option<Nanos>, sum, Share "IDLE";
         /// Time off the CPU and not runnable, by reason, summed over the threads that were active.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-        sleep_ns: BTreeMap<Reason, Nanos>, sum_buckets, List "SLEEPS";
+        sleep_ns: BTreeMap<Reason, Nanos>, sum_buckets, List "SLEEPS", metric "sleep_seconds_total" by "reason";
         /// Page faults that had to wait for storage.
         major_faults: Option<u64>, sum, Count "MAJFLT";
         /// Times it left a CPU.
@@ -233,14 +235,40 @@ impl AddAssign<&Row> for Row {
             [] => later.usage.places().for_each(|place| book(&mut self.places, place)),
             places => places.iter().for_each(|&place| book(&mut self.places, place)),
         }
+        // A process's own row has the idle time for its rows in other cgroups too.
+        let idle = match (self.other_cgroup == Some(true), later.other_cgroup == Some(true)) {
+            (false, true) => self.usage.idle_ns,
+            (true, false) => later.usage.idle_ns,
+            _ => None,
+        };
+        let is_of_two_releases =
+            self.usage.runq_wake_ns.is_some() != later.usage.runq_wake_ns.is_some();
         self.combine(later);
+        self.other_cgroup = self.other_cgroup.and(later.other_cgroup);
         let usage = &mut self.usage;
+        usage.idle_ns = usage.idle_ns.or(idle);
+        if is_of_two_releases {
+            // The older one measured neither, which an empty map cannot say.
+            (usage.sleep_ns, usage.runq_hist) = Default::default();
+        }
         usage.top_cpu = Place::longest(&self.places, |at| at.run).or(usage.top_cpu);
         usage.runq_cpu = Place::longest(&self.places, |at| at.runq).or(usage.runq_cpu);
     }
 }
 
+/// What to call a task: its `program` where that tells more than its `comm`. A name that the task
+/// chose itself, or that a link gave it, is the one its users know.
+pub fn best_name<'a>(comm: Option<&'a str>, program: Option<&'a str>) -> Option<&'a str> {
+    let tells_more =
+        |program: &&str| comm.is_none_or(|comm| program.contains(comm) || program.contains(' '));
+    program.filter(tells_more).or(comm)
+}
+
 impl Row {
+    pub fn name(&self) -> Option<&str> {
+        best_name(self.comm.as_deref(), self.program.as_deref())
+    }
+
     /// `None` if there is no part.
     pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Row>) -> Option<Row> {
         let mut parts = parts.into_iter();
@@ -251,6 +279,29 @@ impl Row {
 }
 
 impl Usage {
+    /// The part of `runq_ns` that another task or a quota caused.
+    pub fn cpu_wait(&self) -> Option<Nanos> {
+        Some(self.runq_ns? - self.runq_wake_ns.unwrap_or_default())
+    }
+
+    /// The reason with the most sleep.
+    pub fn main_sleep(&self) -> Option<Reason> {
+        self.sleep_ns.iter().max_by_key(|(_, time)| **time).map(|(&reason, _)| reason)
+    }
+
+    /// A time that 99 in 100 waits for a CPU did not exceed: the upper bound of a bucket.
+    pub fn runq_p99(&self) -> Option<Nanos> {
+        let all: u128 = self.runq_hist.values().map(|&count| u128::from(count)).sum();
+        let mut seen = 0;
+        let (bound, _) = self.runq_hist.iter().find(|&(_, &count)| {
+            seen += u128::from(count);
+            seen * 100 >= all * 99
+        })?;
+        // `runq_max_ns` has only the part of a wait that lies in its interval.
+        let (bound, longest) = (Nanos(bound.saturating_mul(1000)), self.runq_max_ns);
+        Some(longest.filter(|longest| longest.0 > bound.0 / 2).map_or(bound, |max| max.min(bound)))
+    }
+
     /// A recorded row names only the CPUs where it ran and waited longest, so they get all of it.
     fn places(&self) -> impl Iterator<Item = Place> + use<> {
         let at = |cpu| Place { cpu, ..Place::default() };
@@ -293,6 +344,33 @@ mod tests {
         for parts in [[&whole, &part, &whole], [&part, &whole, &whole], [&whole, &whole, &part]] {
             assert_eq!(total(&parts.map(Value::clone)), json!({"run_ns": 3, "events": {"a": 12}}));
         }
+    }
+
+    #[test]
+    fn a_row_in_another_cgroup_leaves_the_idle_time_alone() {
+        let (own, other) =
+            (json!({"run_ns": 5, "idle_ns": 2}), json!({"run_ns": 1, "other_cgroup": true}));
+        assert_eq!(total(&[other.clone(), own, other]), json!({"run_ns": 7, "idle_ns": 2}));
+    }
+
+    #[test]
+    fn a_part_from_before_sleeps_were_measured_leaves_them_out() {
+        let new = json!({"runq_wake_ns": 0, "sleep_ns": {"disk": 2}});
+        assert_eq!(total(&[new.clone(), new.clone()])["sleep_ns"], json!({"disk": 4}));
+        assert_eq!(total(&[new.clone(), json!({}), new]), json!({}));
+    }
+
+    #[test]
+    fn p99_is_the_bucket_that_holds_the_99th_wait_in_100() {
+        let p99 = |slow: u64, longest: u64| {
+            let usage =
+                json!({"runq_hist": {"4": 100 - slow, "4096": slow}, "runq_max_ns": longest});
+            serde_json::from_value::<Usage>(usage).unwrap().runq_p99().unwrap().0
+        };
+        assert_eq!(
+            [p99(1, 3_000_000), p99(2, 3_000_000), p99(2, 9)],
+            [4_000, 3_000_000, 4_096_000]
+        );
     }
 
     #[test]

@@ -152,3 +152,10 @@ pub struct Wait {
     /// The longest single wait.
     pub wait_max_ns: Nanos,
 }
+
+impl Wait {
+    /// Whether it is a part of sleeps that had not ended when it was written.
+    pub fn is_open_sleep(&self) -> bool {
+        self.reason.is_sleep() && self.on.is_none() && self.waits == 0
+    }
+}

@@ -17,9 +17,10 @@ use crate::analysis::{Analysis, rank};
 use crate::read::{Item, Items, Standalone};
 use crate::record::{
     CgroupKeys, Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowId, RowKind,
-    Start, Timestamp,
+    Start, Timestamp, Wait,
 };
 use crate::units::Nanos;
+use crate::why::Edges;
 
 /// Notices are summed up by code, for this many codes.
 const MAX_NOTICE_CODES: usize = 8;
@@ -60,6 +61,8 @@ pub struct HostReport {
     pub frequency: Frequency,
     /// In no order.
     pub rows: BTreeMap<RowKind, Vec<Row>>,
+    /// Summed by edge, longest first.
+    pub waits: Vec<Wait>,
     pub commands: Vec<Command>,
     pub findings: Vec<Finding>,
     pub timeline: Timeline,
@@ -87,6 +90,7 @@ struct Host {
     report: HostReport,
     analysis: Analysis,
     recorded: RecordedFindings,
+    edges: Edges,
     runs: BTreeMap<String, Run>,
     /// The first of each code, and how many there were.
     notices: BTreeMap<String, (String, u64)>,
@@ -171,9 +175,10 @@ impl ReportBuilder {
                 host.report.start = Some(Start::clone(start));
                 return;
             }
-            Item::Standalone(_, Standalone::Total(..) | Standalone::Finding(_))
-                if run.has_interval_rows =>
-            {
+            Item::Standalone(
+                _,
+                Standalone::Total(..) | Standalone::Wait(_) | Standalone::Finding(_),
+            ) if run.has_interval_rows => {
                 return;
             }
             Item::Standalone(ts, Standalone::Command(command)) => (ts, command.real_ns),
@@ -231,7 +236,8 @@ impl ReportBuilder {
             }
             Item::Standalone(_, Standalone::Finding(finding)) => host.recorded.add(*finding),
             Item::Standalone(_, Standalone::Notice(notice)) => host.add_notice(notice),
-            Item::Standalone(_, Standalone::Start(_) | Standalone::Wait(_)) => {}
+            Item::Standalone(_, Standalone::Wait(wait)) => host.edges.add([*wait]),
+            Item::Standalone(_, Standalone::Start(_)) => {}
         }
     }
 }
@@ -274,6 +280,7 @@ impl Host {
         if let Some(period) = period.filter(|_| query.wants_timeline) {
             self.report.timeline.add(period, &interval, kind, &rows);
         }
+        self.edges.add(interval.waits);
         if let Some(samples) = samples {
             samples.add_interval(kind, &rows, interval.interval_ns);
         }
@@ -311,9 +318,13 @@ impl Host {
             report.rows.entry(id.kind).or_default().push(*row);
         }
 
+        let cgroups: HashMap<_, _> =
+            report.rows.values().flatten().map(|row| (&row.cgroup.cgroup, &*row.cgroup)).collect();
+        let is_chosen =
+            |wait: &&Wait| query.filter.admits_wait(wait, cgroups.get(&wait.cgroup).copied());
+        report.waits = self.edges.totals().into_iter().filter(is_chosen).cloned().collect();
         let keys_of = |finding: &Finding| {
-            let mut known = report.rows.values().flatten().map(|row| &*row.cgroup);
-            let known = known.find(|keys| keys.cgroup == finding.cgroup).cloned();
+            let known = cgroups.get(&finding.cgroup).copied().cloned();
             known.unwrap_or(CgroupKeys { cgroup: finding.cgroup.clone(), ..CgroupKeys::default() })
         };
         report.findings = self.recorded.finish(&query.filter, keys_of);
@@ -337,6 +348,12 @@ impl Host {
         }
         if self.unattributed > Nanos::ZERO {
             note(format!("{} of run time belongs to no known task", self.unattributed));
+        }
+        if self.edges.forgotten > Nanos::ZERO {
+            note(format!(
+                "the shortest waits, {} in all, are left out of the totals",
+                self.edges.forgotten
+            ));
         }
         for (code, (message, count)) in self.notices {
             note(format!("{count} x {code}, first: {message}"));

@@ -75,17 +75,18 @@ impl Presence {
         Self { first: slot, last: slot, listed: slot.length }
     }
 
-    /// Returns whether `slot` is the task's latest so far.
-    pub fn add(&mut self, slot: Slot) -> bool {
+    pub fn add(&mut self, slot: Slot) {
         self.listed += slot.length;
         if slot.seq < self.first.seq {
             self.first = slot;
         }
-        let is_latest = slot.seq >= self.last.seq;
-        if is_latest {
+        if self.is_latest(slot) {
             self.last = slot;
         }
-        is_latest
+    }
+
+    pub fn is_latest(&self, slot: Slot) -> bool {
+        slot.seq >= self.last.seq
     }
 
     /// The complete intervals of the task's life in which it had no row. A task is active in the
@@ -122,7 +123,7 @@ mod tests {
             for &(seq, (length, listed)) in &intervals {
                 let slot = coverage.add(seq, Nanos(length));
                 match &mut presence {
-                    Some(presence) if listed => drop(presence.add(slot)),
+                    Some(presence) if listed => presence.add(slot),
                     None if listed => presence = Some(Presence::new(slot)),
                     _ => {}
                 }

@@ -72,7 +72,7 @@ impl HostReport {
         write_findings(out, &self.findings, table.width)
     }
 
-    /// Writes `comparisons`, and then totals, findings and commands in the order in which `run` does.
+    /// Writes `comparisons`, and then totals, waits, findings and commands in the order in which `run` does.
     pub fn write_json(
         &self,
         out: &mut impl Write,
@@ -85,6 +85,7 @@ impl HostReport {
             .iter()
             .map(Record::Comparison)
             .chain(rows)
+            .chain(self.waits.iter().map(Record::Wait))
             .chain(self.findings.iter().map(Record::Finding))
             .chain(self.commands.iter().map(Record::Command))
             .try_for_each(|record| json.write(out, ts, record))

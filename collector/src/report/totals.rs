@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::coverage::{Coverage, Presence, Slot};
-use crate::record::{Row, RowId, RowKind, Timestamp};
+use crate::record::{CgroupKeys, Row, RowId, RowKind, Timestamp};
 use crate::units::Nanos;
 
 /// The kind of row that was recorded, and the kind that it is added to.
@@ -54,8 +54,40 @@ pub struct Totals {
 struct Total {
     row: Row,
     presence: Presence,
+    /// The last round with a row, and the last with a row that was not of another cgroup.
+    round: u64,
+    own_round: Option<u64>,
     /// The last round whose throttling was added. Every task of a cgroup repeats the same figure.
     throttled_round: Option<u64>,
+    /// Its cgroups with their quotas and its time in them, once it has been in a second.
+    cgroups: Vec<(Arc<CgroupKeys>, Option<u64>, Nanos)>,
+}
+
+impl Total {
+    fn book_cgroup(&mut self, part: &Row) {
+        let stay = |row: &Row| {
+            let time = row.usage.run_ns.into_iter().chain(row.usage.runq_ns).sum();
+            (Arc::clone(&row.cgroup), row.quota_pct, time)
+        };
+        if self.cgroups.is_empty() {
+            if self.row.cgroup.cgroup == part.cgroup.cgroup {
+                return;
+            }
+            self.cgroups.push(stay(&self.row));
+        }
+        let (keys, quota, time) = stay(part);
+        match self.cgroups.iter_mut().find(|(known, ..)| known.cgroup == keys.cgroup) {
+            Some(known) => *known = (keys, quota, known.2 + time),
+            None => self.cgroups.push((keys, quota, time)),
+        }
+    }
+
+    /// A filter can leave a process only its rows in other cgroups, and so no idle time.
+    fn end_round(&mut self) {
+        if self.own_round != Some(self.round) {
+            (self.row.usage.idle_ns, self.row.other_cgroup) = (None, None);
+        }
+    }
 }
 
 impl Totals {
@@ -78,13 +110,21 @@ impl Totals {
         if conversion.merges() {
             reduce(&mut row, conversion.to);
         }
+        let own_round = (row.other_cgroup != Some(true)).then_some(self.round);
         let round = row.throttled_ns.map(|_| self.round);
         let total = match self.totals.entry(total_key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 row.processes = row.processes.or(is_new_member.then_some(1));
                 let presence = Presence::new(self.slot);
-                new.insert(Box::new(Total { row, presence, throttled_round: round }));
+                new.insert(Box::new(Total {
+                    row,
+                    presence,
+                    round: self.round,
+                    own_round,
+                    throttled_round: round,
+                    cgroups: Vec::new(),
+                }));
                 return;
             }
         };
@@ -97,8 +137,17 @@ impl Totals {
         if is_new_member {
             row.processes = Some(total.row.processes.unwrap_or(0) + 1);
         }
+        if !conversion.to.is_group() {
+            total.book_cgroup(&row);
+        }
+        if total.round != self.round {
+            total.end_round();
+            total.round = self.round;
+            total.presence.add(self.slot);
+        }
+        total.own_round = own_round.or(total.own_round);
         // Files can be named in any order, and the latest row has the name to keep.
-        if !total.presence.add(self.slot) {
+        if !total.presence.is_latest(self.slot) {
             swap(&mut total.row, &mut row);
         }
         total.row += &row;
@@ -108,8 +157,12 @@ impl Totals {
     /// `began` is when the run's first interval did.
     pub fn finish(self, began: Option<Timestamp>) -> impl Iterator<Item = (RowId, Row)> {
         let clock = self.coverage.clock();
-        self.totals.into_iter().map(move |(key, total)| {
-            let Total { mut row, presence, .. } = *total;
+        self.totals.into_iter().map(move |(key, mut total)| {
+            total.end_round();
+            let Total { mut row, presence, cgroups, .. } = *total;
+            if let Some((keys, quota, _)) = cgroups.into_iter().max_by_key(|&(.., time)| time) {
+                (row.cgroup, row.quota_pct) = (keys, quota);
+            }
             let predates_run = match key.kind {
                 kind if kind.is_group() => true,
                 // `started_at` is the process's, so it says nothing about a later thread.

@@ -80,6 +80,12 @@ pub static GROUP_IDLE: &[Metric<Option<Nanos>>] = &[
     Metric("idle_seconds_total", "Wall time in which none of its threads ran or was runnable.", One(|&idle| seconds(idle))),
 ];
 
+/// Apart from [`GROUP`], because quotas do not add across groups.
+#[rustfmt::skip]
+pub static GROUP_QUOTA: &[Metric<Row>] = &[
+    Metric("quota_cpus", "The tightest CPU quota on the cgroup or an ancestor, in CPUs.", One(|r| Some(r.quota_pct? as f64 / 100.0))),
+];
+
 fn seconds(time: impl Into<Option<Nanos>>) -> Option<f64> {
     Some(time.into()?.0 as f64 / 1e9)
 }

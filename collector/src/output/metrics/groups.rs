@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use prometheus::proto::MetricFamily;
+use prometheus::proto::{MetricFamily, MetricType};
 
-use super::catalog::{GROUP, GROUP_IDLE};
-use super::series::{Subject, families};
+use super::catalog::{GROUP, GROUP_IDLE, GROUP_QUOTA};
+use super::histogram::{self, Histogram};
+use super::series::{Subject, families, family};
 use crate::output::text::plain;
 use crate::record::{Interval, Row, RowKind};
 use crate::units::Nanos;
@@ -27,6 +28,8 @@ const SECOND: u64 = 1_000_000_000;
 struct Group {
     usage: Subject,
     idle: Subject,
+    quota: Subject,
+    waits: Histogram,
     /// Its idle time in the interval being added, or in the last one.
     last_idle: Option<Nanos>,
     unseen_for: Nanos,
@@ -40,6 +43,7 @@ pub struct Groups {
     /// By label value, so that two names that read alike cannot make one series twice.
     named: BTreeMap<String, Group>,
     remainder: Subject,
+    remainder_waits: Histogram,
     /// Time that has not been spent on displacements.
     credit: Nanos,
 }
@@ -73,10 +77,18 @@ impl Groups {
         for (name, row) in rows {
             let Some(group) = name.and_then(|name| self.named.get_mut(&name)) else {
                 self.remainder.label([remainder_label(kind)]).add(&GROUP, row);
+                if kind == RowKind::Cgroup {
+                    self.remainder_waits.add(&row.usage);
+                }
                 continue;
             };
             group.usage.label(labels(kind, row)).add(&GROUP, row);
             group.idle.label(labels(kind, row));
+            if kind == RowKind::Cgroup {
+                group.quota.clear_gauges(GROUP_QUOTA);
+                group.quota.label(labels(kind, row)).add(GROUP_QUOTA, row);
+                group.waits.add(&row.usage);
+            }
             group.last_idle = row.usage.idle_ns;
             group.unseen_for = Nanos::ZERO;
         }
@@ -106,7 +118,19 @@ impl Groups {
     pub fn families(&self, scope: &str) -> impl Iterator<Item = MetricFamily> {
         let usage = self.named.values().map(|group| &group.usage).chain([&self.remainder]);
         let idle = self.named.values().map(|group| &group.idle);
-        families(scope, &GROUP, usage).chain(families(scope, GROUP_IDLE, idle))
+        let quota = self.named.values().map(|group| &group.quota);
+        let waits = self.named.values().map(|group| &group.waits).chain([&self.remainder_waits]);
+        let waits = usage.clone().zip(waits).filter_map(|(subject, waits)| {
+            let mut sample = subject.sample(None);
+            sample.set_histogram(waits.encode()?);
+            Some(sample)
+        });
+        let name = format!("procfreq_{scope}{}", histogram::NAME);
+        let waits = family(name, histogram::HELP, MetricType::HISTOGRAM, waits.collect());
+        families(scope, &GROUP, usage)
+            .chain(families(scope, GROUP_IDLE, idle))
+            .chain(families(scope, GROUP_QUOTA, quota))
+            .chain(waits)
     }
 }
 
@@ -123,6 +147,8 @@ fn labels(kind: RowKind, row: &Row) -> impl Iterator<Item = (&'static str, Optio
             ("cgroup", &keys.cgroup),
             ("unit", &keys.unit),
             ("pod", &keys.pod),
+            // A scrape job that sets `pod` itself makes Prometheus rename ours.
+            ("pod_name", &keys.pod),
             ("pod_namespace", &keys.pod_namespace),
         ],
         _ => vec![("comm", &row.comm)],
@@ -164,7 +190,7 @@ mod tests {
         samples.map(|s| (s.get_label()[0].value().into(), s.get_counter().get_value())).collect()
     }
 
-    fn crowd(prefix: &str, count: usize, ms: u64) -> impl Iterator<Item = (String, u64)> {
+    fn many(prefix: &str, count: usize, ms: u64) -> impl Iterator<Item = (String, u64)> {
         (0..count).map(move |n| (format!("{prefix}{n}"), ms))
     }
 
@@ -179,10 +205,10 @@ mod tests {
     }
 
     #[test]
-    fn a_crowd_of_names_cannot_hide_a_busy_one() {
+    fn many_names_cannot_hide_a_busy_one() {
         let mut groups = Groups::default();
-        add(&mut groups, 10, crowd("early", 2 * MAX_GROUPS, 1));
-        add(&mut groups, 1, crowd("late", 50, 20).chain([("hog".into(), 1000)]));
+        add(&mut groups, 10, many("early", 2 * MAX_GROUPS, 1));
+        add(&mut groups, 1, many("late", 50, 20).chain([("hog".into(), 1000)]));
         let runs = series(&groups, "run_seconds_total");
         assert_eq!((runs.len(), runs["hog"]), (MAX_GROUPS + 1, 1.0));
         assert!(!runs.contains_key("late0"), "turnover is capped");
@@ -201,11 +227,11 @@ mod tests {
 
         /// What Prometheus would sum: each series' growth from one scrape to the next.
         #[test]
-        fn the_series_grow_by_all_the_run_time(crowds in prop::collection::vec((0..3u8, 0..700usize, 1..200u64), 1..5)) {
+        fn the_series_grow_by_all_the_run_time(batches in prop::collection::vec((0..3u8, 0..700usize, 1..200u64), 1..5)) {
             let mut groups = Groups::default();
-            for (prefix, count, ms) in crowds {
+            for (prefix, count, ms) in batches {
                 let before = series(&groups, "run_seconds_total");
-                add(&mut groups, 5, crowd(&format!("{prefix}-"), count, ms));
+                add(&mut groups, 5, many(&format!("{prefix}-"), count, ms));
                 let after = series(&groups, "run_seconds_total");
                 let growth: f64 = after.iter().map(|(name, run)| run - before.get(name).unwrap_or(&0.0)).sum();
                 prop_assert!(after.len() <= MAX_GROUPS + 1);

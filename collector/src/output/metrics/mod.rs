@@ -2,6 +2,7 @@
 
 mod catalog;
 mod groups;
+mod histogram;
 mod http;
 mod series;
 mod totals;

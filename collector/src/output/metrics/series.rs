@@ -69,6 +69,18 @@ impl Subject {
         }
     }
 
+    /// A sample without a value, with its labels and maybe one more.
+    pub fn sample(&self, more: Option<(&str, &str)>) -> proto::Metric {
+        let pair = |(name, value): (&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.into());
+            pair.set_value(value.into());
+            pair
+        };
+        let labels = self.labels.iter().map(|(name, value)| (*name, value.as_str())).chain(more);
+        proto::Metric::from_label(labels.map(pair).collect())
+    }
+
     /// A gauge holds for one interval: a reading that is no longer made must not linger.
     pub fn clear_gauges<T>(&mut self, metrics: &[Metric<T>]) {
         self.values.retain(|(index, _), _| !metrics[*index].is_gauge());
@@ -95,19 +107,24 @@ pub fn families<'a, T>(
             let own = subject.values.range((index, String::new())..(index + 1, String::new()));
             samples.extend(own.map(|((_, label), &value)| sample(metric, subject, label, value)));
         }
-        if samples.is_empty() {
-            return None;
-        }
-        let mut family = MetricFamily::default();
-        family.set_name(format!("procfreq_{scope}{}", metric.0));
-        family.set_help(metric.1.into());
-        family.set_field_type(match metric.is_gauge() {
-            true => MetricType::GAUGE,
-            false => MetricType::COUNTER,
-        });
-        family.set_metric(samples);
-        Some(family)
+        let kind = if metric.is_gauge() { MetricType::GAUGE } else { MetricType::COUNTER };
+        family(format!("procfreq_{scope}{}", metric.0), metric.1, kind, samples)
     })
+}
+
+/// `None` without a sample.
+pub fn family(
+    name: String,
+    help: &str,
+    kind: MetricType,
+    samples: Vec<proto::Metric>,
+) -> Option<MetricFamily> {
+    let mut family = MetricFamily::default();
+    family.set_name(name);
+    family.set_help(help.into());
+    family.set_field_type(kind);
+    family.set_metric(samples);
+    Some(family).filter(|family| !family.get_metric().is_empty())
 }
 
 fn sample<T>(metric: &Metric<T>, subject: &Subject, label: &str, value: f64) -> proto::Metric {
@@ -116,14 +133,7 @@ fn sample<T>(metric: &Metric<T>, subject: &Subject, label: &str, value: f64) -> 
         Read::Figure(figure) => figure.label.map(|name| (name, label)),
         Read::One(_) => None,
     };
-    let pair = |(name, value): (&str, &str)| {
-        let mut pair = LabelPair::default();
-        pair.set_name(name.into());
-        pair.set_value(value.into());
-        pair
-    };
-    let labels = subject.labels.iter().map(|(name, value)| (*name, value.as_str())).chain(own);
-    let mut sample = proto::Metric::from_label(labels.map(pair).collect());
+    let mut sample = subject.sample(own);
     if metric.is_gauge() {
         let mut gauge = proto::Gauge::default();
         gauge.set_value(value);

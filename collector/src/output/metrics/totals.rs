@@ -110,6 +110,30 @@ mod tests {
     }
 
     #[test]
+    fn a_cgroup_has_its_sleeps_its_waits_and_its_quota() {
+        let row = serde_json::json!({
+            "cgroup": "/a", "pod": "p", "quota_pct": 50, "quota_periods": 10, "cmdline": "secret",
+            "sleep_ns": {"disk": 500_000_000}, "runq_ns": 250_000_000, "runq_hist": {"32": 3, "64": 1, "1048576": 1},
+        });
+        let rows = [(RowKind::Cgroup, vec![serde_json::from_value(row).unwrap()])].into();
+        let interval = Interval { rows, ..Interval::default() };
+        let page =
+            page(&[interval.clone(), interval]).replace(r#"cgroup="/a",pod="p",pod_name="p""#, "_");
+        for line in [
+            r#"sleep_seconds_total{_,reason="disk"} 1"#,
+            "quota_periods_total{_} 20",
+            "quota_cpus{_} 0.5",
+            r#"runq_wait_seconds_bucket{_,le="0.000016"} 0"#,
+            r#"runq_wait_seconds_bucket{_,le="0.000064"} 8"#,
+            r#"runq_wait_seconds_bucket{_,le="+Inf"} 10"#,
+            "runq_wait_seconds_sum{_} 0.5",
+        ] {
+            assert!(page.contains(&format!("\nprocfreq_cgroup_{line}\n")), "{line} in {page}");
+        }
+        assert!(!page.contains("secret"));
+    }
+
+    #[test]
     fn a_name_cannot_leave_its_label() {
         let usage = Usage { run_ns: Some(Nanos(0)), ..Usage::default() };
         let row = Row { comm: Some("\x1b[2J\"} 1\n\\".into()), usage, ..Row::default() };
