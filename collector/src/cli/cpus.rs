@@ -39,7 +39,7 @@ struct Cpus {
 
 pub fn run(Args { timing, output, measure }: Args) -> Result<()> {
     ensure!(
-        output.records.iter().flatten().all(|kind| RECORDS.contains(kind)),
+        output.records.iter().flatten().all(|choice| RECORDS.contains(&choice.kind)),
         BadUsage(
             "--records: `cpus` has start, cpu, core, package, summary and notice; `watch` has the rest".into()
         )
@@ -49,7 +49,7 @@ pub fn run(Args { timing, output, measure }: Args) -> Result<()> {
     options.request.add_instructions()?;
     let sink = Sink::open(output.output.as_deref(), io::stdout())?;
     let format = output.format_for(&sink);
-    let (records, fields) = (output.records, output.fields.unwrap_or_default());
+    let (records, fields) = (output.only_records(), output.fields.unwrap_or_default());
     let json = JsonLines { origin: measure.origin(), records, fields };
     follow(options, sink, Cpus { format, json })
 }

@@ -1,10 +1,11 @@
 //! Option groups that several commands share, and the parsers of their values.
 
+use std::ffi::OsStr;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use jiff::{Span, SpanRelativeTo};
 use regex_lite::Regex;
@@ -90,15 +91,56 @@ pub struct OutputOptions {
     /// Append to this file. A new one gets mode 0600
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Write only these types of record
-    #[arg(long, value_parser = one_of::<RecordType>(), value_name = "TYPE,...", value_delimiter = ',')]
-    pub records: Option<Vec<RecordType>>,
+    /// Write only these types of record. Start with + to add them to the default ones
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', value_parser = RecordParser)]
+    pub records: Option<Vec<RecordChoice>>,
     /// Write only these keys or columns. Start with + to add them to the default ones
     #[arg(long, value_name = "KEY,...")]
     pub fields: Option<Fields>,
 }
 
+/// One entry of `--records`.
+#[derive(Clone, Copy, Debug)]
+pub struct RecordChoice {
+    pub kind: RecordType,
+    adds: bool,
+}
+
+#[derive(Clone)]
+struct RecordParser;
+
+impl TypedValueParser for RecordParser {
+    type Value = RecordChoice;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<RecordChoice, clap::Error> {
+        let added = value.to_str().and_then(|name| name.strip_prefix('+'));
+        let kind = one_of().parse_ref(command, arg, added.map_or(value, OsStr::new))?;
+        Ok(RecordChoice { kind, adds: added.is_some() })
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(
+            RecordType::VARIANTS.iter().map(|kind| PossibleValue::new(<&str>::from(kind))),
+        ))
+    }
+}
+
 impl OutputOptions {
+    pub fn names(&self, kind: RecordType) -> bool {
+        self.records.iter().flatten().any(|choice| choice.kind == kind)
+    }
+
+    /// The types to write, unless that is all that the command makes.
+    pub fn only_records(&self) -> Option<Vec<RecordType>> {
+        let choices = self.records.as_ref().filter(|choices| !choices.iter().any(|c| c.adds))?;
+        Some(choices.iter().map(|choice| choice.kind).collect())
+    }
+
     /// Naming record types asks for records, even on a terminal.
     pub fn format_for(&self, sink: &Sink) -> Format {
         self.format
@@ -109,16 +151,22 @@ impl OutputOptions {
     /// `--records` where the rows about processes are totals, whichever of the two names it uses.
     pub fn records_of_totals(&self) -> Option<Vec<RecordType>> {
         let total =
-            |&kind| if kind == RecordType::Process { RecordType::ProcessTotal } else { kind };
-        self.records.as_ref().map(|records| records.iter().map(total).collect())
+            |kind| if kind == RecordType::Process { RecordType::ProcessTotal } else { kind };
+        self.only_records().map(|records| records.into_iter().map(total).collect())
     }
 
-    /// The kinds of row to write: those that `--records` names, or else `by`.
+    /// The kinds of row to write: those that `--records` names, and `by` unless they replace it.
     pub fn row_kinds(&self, by: RowKind) -> Vec<RowKind> {
-        let records = self.records_of_totals().unwrap_or_default();
-        let is_named = |kind: &RowKind| records.contains(&kind.total(&Row::default()).into());
-        let named: Vec<RowKind> = RowKind::VARIANTS.iter().copied().filter(is_named).collect();
-        if named.is_empty() { vec![by] } else { named }
+        let row = Row::default();
+        let is_named = |kind: &RowKind| {
+            self.names(kind.record(&row).into()) || self.names(kind.total(&row).into())
+        };
+        let mut kinds = Vec::from_iter(RowKind::VARIANTS.iter().copied().filter(is_named));
+        if kinds.is_empty() || self.only_records().is_none() {
+            kinds.retain(|&kind| kind != by);
+            kinds.insert(0, by);
+        }
+        kinds
     }
 }
 
@@ -171,6 +219,19 @@ mod tests {
         for text in ["", "-1", "nan", "1e99", "fast"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_plus_adds_records_to_the_default_ones() {
+        let parse = |list| {
+            let command = OutputOptions::augment_args(clap::Command::new("watch"));
+            let matches = command.get_matches_from(["watch", "--records", list]);
+            let output =
+                <OutputOptions as clap::FromArgMatches>::from_arg_matches(&matches).unwrap();
+            (output.row_kinds(RowKind::Process), output.only_records())
+        };
+        assert_eq!(parse("cgroup"), (vec![RowKind::Cgroup], Some(vec![RecordType::Cgroup])));
+        assert_eq!(parse("+cgroup,finding"), (vec![RowKind::Process, RowKind::Cgroup], None));
     }
 
     #[test]

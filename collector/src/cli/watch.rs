@@ -67,13 +67,14 @@ pub fn run(Args { timing, rows, output, listen, measure }: Args) -> Result<()> {
     let sink = Sink::open(output.output.as_deref(), io::stdout())?;
     let asks_for_output =
         output.output.is_some() || output.format.is_some() || output.records.is_some();
-    let streams_findings =
-        output.records.as_ref().is_some_and(|records| records.contains(&RecordType::Finding));
+    let streams_findings = output.names(RecordType::Finding);
     let layout = match output.format_for(&sink) {
         _ if server.is_some() && !asks_for_output => Layout::Silent,
-        Format::Json => {
-            Layout::Json(JsonLines { origin: measure.origin(), records: output.records, fields })
-        }
+        Format::Json => Layout::Json(JsonLines {
+            origin: measure.origin(),
+            records: output.only_records(),
+            fields,
+        }),
         Format::Table => Layout::Table(
             Table { kind: kinds[0], fields, sort: rows.sort, width: sink.size().0 },
             Box::default(),

@@ -124,7 +124,7 @@ fn on_table(view: &mut View, key: KeyCode) -> Option<Request> {
         Char('I') => view.is_inverted ^= true,
         Char('P' | 'T') => sort_by(view, Column::find("run_ns")),
         Char('M') => sort_by(view, Column::find("mhz")),
-        Char('W') => sort_by(view, Column::find("runq_ns")),
+        Char('W') => sort_by(view, Column::find("cpu_wait_ns")),
         Char('N') => sort_by(view, Column::find("pid")),
         Char('<' | ',' | '>' | '.') | F(6) => {
             let sortable = view.layout.columns.iter().copied().filter(|c| c.is_sortable());

@@ -8,7 +8,7 @@ use ratatui::widgets::Widget;
 use unicode_width::UnicodeWidthStr;
 
 use super::view::{Drawn, View};
-use crate::output::columns::{Column, Span, default_keys};
+use crate::output::columns::{Column, SPARE, Span, default_keys};
 use crate::output::grid::Align;
 use crate::output::table::ABSENT;
 use crate::output::text::{plain, tail};
@@ -87,6 +87,7 @@ fn choose(view: &View, rows: &[&Row], span: Span, room: usize) -> Vec<(&'static 
     let sized = |column: &'static Column| {
         let widest = || rows.iter().filter_map(|row| Some(column.cell(row, span)?.width())).max();
         let width = match (column.key, column.unit) {
+            ("sleep", _) => 7,
             (_, Unit::Text) => NAME_WIDTH,
             ("pid" | "tid", _) => 7,
             ("top_cpu" | "mhz_error", _) => widest().unwrap_or(0).max(3),
@@ -111,13 +112,20 @@ fn choose(view: &View, rows: &[&Row], span: Span, room: usize) -> Vec<(&'static 
     if !has(&columns, sort.key) {
         columns.push(sized(sort));
     }
+    for spare in SPARE.into_iter().filter(|&key| key != sort.key) {
+        if used(&columns) + reserved / 3 > room {
+            columns.retain(|(column, _)| column.key != spare);
+        }
+    }
     while used(&columns) > room
         && let Some(last @ 1..) = columns.iter().rposition(|(column, _)| column.key != sort.key)
     {
         columns.remove(last);
     }
     let spare = room.saturating_sub(used(&columns));
-    if let Some((_, width)) = columns.iter_mut().rfind(|(c, _)| c.unit == Unit::Text) {
+    if let Some((_, width)) =
+        columns.iter_mut().rfind(|(c, _)| c.unit == Unit::Text && c.key != "sleep")
+    {
         *width += spare;
     }
     columns
