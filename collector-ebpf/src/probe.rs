@@ -6,7 +6,7 @@ use procfreq_common::{ADDS_PER_MULTIPLY, CHAIN_LENGTH, Cpu, Method};
 
 use crate::maps::{config, cpu, now};
 
-/// A sample takes about 2 µs, so this keeps the probe near a thousandth of a busy CPU.
+/// A sample takes about 2 µs and some are checked, so this keeps the probe near a thousandth of a busy CPU.
 pub const PERIOD: u64 = 2_000_000;
 /// Samples older than this say nothing about the present.
 pub const SHELF_LIFE: u64 = 25_000_000;
@@ -71,7 +71,7 @@ pub fn is_due(cpu: &Cpu, now: u64) -> bool {
     config!(method) == Method::Probe as u64 && now - cpu.probe.sampled_at >= PERIOD
 }
 
-/// Takes a sample, or three if the earlier ones are too old. The median drops outliers.
+/// Takes a sample, or three if the earlier ones are too old.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn sample_clock(now: u64) -> u64 {
@@ -84,12 +84,20 @@ pub extern "C" fn sample_clock(now: u64) -> u64 {
         return 0;
     }
     for _ in 0..count {
-        let mhz = (CHAIN_LENGTH * 1000 * probe.latency).checked_div(time_multiplies()).unwrap_or(0);
-        probe.samples = [mhz, probe.samples[0], probe.samples[1]];
+        take_sample();
     }
-    let [a, b, c] = probe.samples;
-    let (low, high) = (a.min(b).min(c), a.max(b).max(c));
-    probe.mhz = a + b + c - low - high;
-    probe.scatter = (probe.mhz - low).min(high - probe.mhz);
+    probe.estimate();
+    0
+}
+
+/// A function of its own, so that the verifier follows it once and not in each pass of a loop.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn take_sample() -> u64 {
+    let Some(cpu) = cpu() else { return 0 };
+    let multiplies = time_multiplies();
+    if cpu.probe.add_sample(multiplies) {
+        cpu.probe.add_check(multiplies, time_additions());
+    }
     0
 }

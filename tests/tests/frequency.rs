@@ -7,7 +7,9 @@ use procfreq::kernel::{Request, SourceChoice};
 use procfreq::live::{Options, Session};
 use procfreq::perf::Event;
 use procfreq::record::{Frequency, RowKind};
-use procfreq_tests::{Record, Watch, Workload, assert_near, last_cpu};
+use procfreq_tests::{
+    Record, Watch, Workload, assert_near, assert_time_near, assert_timing, last_cpu, timed,
+};
 
 fn median(mut values: Vec<u64>) -> u64 {
     values.sort_unstable();
@@ -39,38 +41,43 @@ fn beside_own_timing(load: &str, options: &[&str]) -> Vec<(Record, u64)> {
     rows[1..rows.len() - 1].iter().filter_map(pair).collect()
 }
 
+/// The intervals that the error bound is tried on. It may miss one in twenty of them.
+const INTERVALS: usize = 100;
+
 #[test]
 fn a_spinner_gets_the_frequency_that_it_measures_itself() {
-    let is_miss = |(row, own): &&(Record, u64)| {
-        let (mhz, error) = (row.int("mhz"), row.int("mhz_error"));
-        mhz.abs_diff(*own) > error || error * 20 >= mhz
-    };
-    // Misses come in bursts, which 40 intervals cannot tell from a high rate. All rounds count.
-    let mut pairs = Vec::new();
-    while pairs.len() < 38
-        || pairs.len() < 400 && pairs.iter().filter(is_miss).count() * 20 > pairs.len()
-    {
-        let round = beside_own_timing("clock 8300 0", &["-i", "200ms", "--fields", "+mhz_hist"]);
-        assert!(round.len() >= 38);
-        pairs.extend(round);
-    }
-    assert_near(
-        "MHz",
-        median(pairs.iter().map(|(row, _)| row.int("mhz")).collect()),
-        median(pairs.iter().map(|pair| pair.1).collect()),
-        0.03,
-    );
-    let misses: Vec<_> = pairs.iter().filter(is_miss).collect();
-    let widest =
-        pairs.iter().map(|(row, _)| row.int("mhz_error") * 1000 / row.int("mhz")).max().unwrap();
-    println!(
-        "outside the error in {} of {} intervals; the widest error is {widest} per mille",
-        misses.len(),
-        pairs.len()
-    );
-    assert!(misses.len() * 20 <= pairs.len(), "{misses:?}");
+    timed(|| {
+        let mut pairs =
+            beside_own_timing("clock 21500 0", &["-i", "200ms", "--fields", "+mhz_hist"]);
+        assert_timing!(pairs.len() >= INTERVALS, "only {} intervals", pairs.len());
+        pairs.truncate(INTERVALS);
+        assert_time_near(
+            "MHz",
+            median(pairs.iter().map(|(row, _)| row.int("mhz")).collect()),
+            median(pairs.iter().map(|pair| pair.1).collect()),
+            0.03,
+        );
+        // An error of 5 % or more would hold the truth too easily, so it counts as a miss.
+        let is_miss = |(row, own): &&(Record, u64)| {
+            let (mhz, error) = (row.int("mhz"), row.int("mhz_error"));
+            mhz.abs_diff(*own) > error || error * 20 >= mhz
+        };
+        let misses: Vec<_> = pairs.iter().filter(is_miss).collect();
+        let errors: Vec<_> =
+            pairs.iter().map(|(row, _)| row.int("mhz_error") * 1000 / row.int("mhz")).collect();
+        println!(
+            "{} misses in {INTERVALS} intervals; the error is {} per mille, and at most {}",
+            misses.len(),
+            median(errors.clone()),
+            errors.iter().max().unwrap()
+        );
+        assert_timing!(misses.len() * 20 <= INTERVALS, "{misses:?}");
+        assert_cycles_and_bands_agree(&pairs);
+    });
+}
 
-    for (row, _) in &pairs {
+fn assert_cycles_and_bands_agree(pairs: &[(Record, u64)]) {
+    for (row, _) in pairs {
         assert_near(
             "cycles",
             row.int("cycles") * 1000 / row.int("measured_ns"),
@@ -95,16 +102,52 @@ fn a_spinner_gets_the_frequency_that_it_measures_itself() {
 
 #[test]
 fn short_bursts_get_it_too() {
-    let pairs = beside_own_timing("clock 2500 4000", &["-i", "500ms"]);
-    assert!(pairs.len() >= 3);
-    pairs.iter().for_each(|(row, own)| assert_near("MHz", row.int("mhz"), *own, 0.05));
+    timed(|| {
+        let pairs = beside_own_timing("clock 2500 4000", &["-i", "500ms"]);
+        assert_timing!(pairs.len() >= 3, "only {} intervals", pairs.len());
+        pairs.iter().for_each(|(row, own)| assert_time_near("MHz", row.int("mhz"), *own, 0.05));
+    });
 }
 
 #[test]
 fn cpus_shows_it_for_the_spinners_cpu() {
-    let pairs = beside_own_timing("clock 2500 0", &["cpus", "-i", "500ms"]);
-    assert!(pairs.len() >= 3);
-    pairs.iter().for_each(|(cpu, own)| assert_near("MHz", cpu.int("mhz"), *own, 0.03));
+    timed(|| {
+        let pairs = beside_own_timing("clock 2500 0", &["cpus", "-i", "500ms"]);
+        assert_timing!(pairs.len() >= 3, "only {} intervals", pairs.len());
+        pairs.iter().for_each(|(cpu, own)| assert_time_near("MHz", cpu.int("mhz"), *own, 0.03));
+    });
+}
+
+/// A wrong latency is what a guest has after a move to another kind of core. One that is too low
+/// also makes the multiplies read low, just as a sibling does that keeps the multiplier busy.
+#[test]
+fn with_a_wrong_latency_the_error_holds_the_truth_until_the_probe_calibrates_again() {
+    for latency in [1, 7] {
+        timed(|| {
+            let mut workload = Workload::start(&format!("clock 2500 0 cpu={}", last_cpu()));
+            let request =
+                Request { source: SourceChoice::ProbeAssuming(latency), ..Request::default() };
+            let interval = Some(Duration::from_millis(250));
+            let mut session =
+                Session::start(Options { request, interval, ..Options::default() }).unwrap();
+            let intervals: Vec<_> =
+                (0..7).map(|_| session.next_interval().unwrap().unwrap()).collect();
+            let pid = Some(workload.pid());
+            let own = median(workload.finish().chunks(2).map(|sample| sample[1]).collect());
+            let measured = |index: usize| {
+                let row = intervals[index].rows(RowKind::Process).iter().find(|row| row.pid == pid);
+                let frequency = row.unwrap().usage.frequency;
+                (frequency.mhz.unwrap(), frequency.mhz_error.unwrap())
+            };
+            let ((first, wide), (last, narrow)) = (measured(0), measured(6));
+            println!("{first} +-{wide} MHz, then {last} +-{narrow}; the workload timed {own}");
+            assert_timing!(first.abs_diff(own) <= wide, "{first} +-{wide} MHz for {own}");
+            assert_time_near("MHz", last, own, 0.05);
+            assert_timing!(narrow * 10 < last, "the error is still {narrow} MHz");
+            let mut notices = intervals.iter().flat_map(|interval| &interval.notices);
+            assert_timing!(notices.any(|notice| notice.code == "probe_recalibrated"), "no notice");
+        });
+    }
 }
 
 /// A spinner's frequency through the `aperf` path, with other counters in place of APERF and MPERF.
@@ -178,7 +221,8 @@ fn each_source_either_measures_or_is_an_error_with_a_reason() {
         let (stdout, stderr) =
             (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         if output.status.success() {
-            assert!(start["unavailable"].get(source).is_none());
+            let passed_over = start["unavailable"].get(source).map(|why| why.to_string());
+            assert!(passed_over.is_none_or(|why| why.contains("takes it all the same")));
             assert_eq!(
                 procfreq_tests::Recording::parse(&stdout).one("summary")["mhz_source"],
                 source

@@ -12,7 +12,7 @@ use crate::record::{MhzSource, Start};
 pub const SOURCES: [(MhzSource, &str); 3] = [
     (MhzSource::Aperf, "APERF and MPERF, read at each switch"),
     (MhzSource::Cycles, "the PMU's cycle counter, read at each switch"),
-    (MhzSource::Probe, "a timed chain of multiplies"),
+    (MhzSource::Probe, "timed chains of multiplies and additions"),
 ];
 
 pub fn examine(root: &Root, processor: &Processor, coverage: &mut Coverage) {

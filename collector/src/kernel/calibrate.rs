@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use procfreq_common::{ADDS_PER_MULTIPLY, Op};
+use procfreq_common::{ADDS_PER_MULTIPLY, CHECK_SCALE, Op, Probe};
 
 use super::programs::Programs;
 use crate::hardware::Topology;
-use crate::units::CpuId;
+use crate::units::{CpuId, Nanos};
 
 const PAIRS: usize = 21;
 const ATTEMPTS: usize = 8;
@@ -17,6 +18,16 @@ const ATTEMPTS: usize = 8;
 const TOLERANCE: f64 = 0.15;
 /// The largest step of the clock, as a share of a sample.
 const MAX_STEP: f64 = 0.06;
+/// The cycles that a 64-bit multiply takes on any known core.
+const LATENCIES: RangeInclusive<f64> =
+    if cfg!(target_arch = "x86_64") { 3.0..=6.0 } else { 2.0..=6.0 };
+/// How near to a whole number every check must be for the latency to change, as a share of it.
+const NEW_LATENCY_TOLERANCE: f64 = 0.04;
+/// Long enough for all three checks to be new ones.
+const NEW_LATENCY_TIME: Nanos = Nanos(100_000_000);
+
+pub const EMULATED: &str =
+    "this CPU is emulated, so its instructions take no fixed number of cycles";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Calibration {
@@ -28,6 +39,44 @@ struct Calibration {
 
 /// The cycles that a multiply takes, by kind of core.
 pub type Latencies = BTreeMap<Option<String>, u64>;
+
+/// The latency that one CPU's probe is given. It follows a guest to another kind of core.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Latency {
+    /// 0 if the probe is off on this CPU.
+    pub cycles: u64,
+    /// Another latency that the probe's checks have shown at every look, and since when.
+    candidate: Option<(u64, u64)>,
+}
+
+impl Latency {
+    pub fn new(cycles: u64) -> Self {
+        Self { cycles, ..Self::default() }
+    }
+
+    /// Takes another latency once the probe's checks have shown it for [`NEW_LATENCY_TIME`]. A busy
+    /// sibling moves them too, but not evenly to a whole number. Returns whether it has changed.
+    pub fn follow(&mut self, probe: &Probe) -> bool {
+        let ratios = probe.checks.map(|check| f64::from(check) / CHECK_SCALE as f64);
+        let whole = ratios[0].round();
+        let is_even =
+            ratios.iter().all(|ratio| (ratio / whole - 1.0).abs() <= NEW_LATENCY_TOLERANCE);
+        let shown = whole as u64;
+        if !is_even || !LATENCIES.contains(&whole) || shown == self.cycles {
+            self.candidate = None;
+            return false;
+        }
+        match self.candidate {
+            Some((cycles, since)) if cycles == shown => {
+                if probe.sampled_at.saturating_sub(since) >= NEW_LATENCY_TIME.0 {
+                    *self = Self::new(shown);
+                }
+            }
+            _ => self.candidate = Some((shown, probe.sampled_at)),
+        }
+        self.cycles == shown
+    }
+}
 
 /// Calibrates the probe once for each kind of core, and returns the largest step of the clock too.
 pub fn calibrate_all(
@@ -52,10 +101,7 @@ pub fn calibrate_all(
 
 /// Calibrates the probe for the kind of core that `cpu` is.
 fn calibrate(programs: &Programs, cpu: CpuId) -> Result<Calibration> {
-    ensure!(
-        !is_emulated(),
-        "this CPU is emulated, so its instructions take no fixed number of cycles"
-    );
+    ensure!(!is_emulated(), EMULATED);
     let attempt = || {
         let time = |op| {
             programs.run(Some(cpu), op, &[])?.with_context(|| format!("CPU {cpu} went offline"))
@@ -83,7 +129,7 @@ fn judge(pairs: &[(u32, u32)], clock_step: u32) -> Result<Calibration> {
     });
     let ratio = median(ratios.collect());
     let latency = ratio.round();
-    if !(2.0..=6.0).contains(&latency) || (ratio - latency).abs() > TOLERANCE {
+    if !LATENCIES.contains(&latency) || (ratio - latency).abs() > TOLERANCE {
         bail!(
             "a multiply takes {ratio:.2} additions' time, which is no whole number of cycles; the CPU may be emulated"
         );
@@ -116,7 +162,7 @@ fn clock_step(mut durations: Vec<u32>) -> u32 {
 
 /// QEMU turns a guest's multiply into the host's, so the ratio can look right by chance.
 #[cfg(target_arch = "x86_64")]
-fn is_emulated() -> bool {
+pub fn is_emulated() -> bool {
     let leaf = std::arch::x86_64::__cpuid(0x4000_0000);
     bytemuck::bytes_of(&[leaf.ebx, leaf.ecx, leaf.edx]) == b"TCGTCGTCGTCG"
 }
@@ -124,7 +170,7 @@ fn is_emulated() -> bool {
 /// QEMU's own CPU has implementer 0, which is reserved for software. Where it poses as a real core,
 /// the rate of its timer gives it away.
 #[cfg(target_arch = "aarch64")]
-fn is_emulated() -> bool {
+pub fn is_emulated() -> bool {
     const QEMU_TIMER_HZ: u64 = 62_500_000;
     let timer_hz: u64;
     // SAFETY: Linux lets user space read this register.
@@ -143,6 +189,34 @@ mod tests {
         (noisy[0], noisy[5]) = ((9000, 750), (740, 0));
         assert_eq!(judge(&noisy, 10).unwrap(), Calibration { latency: 3, step: 10.0 / 750.0 });
         assert_eq!(judge(&[(1366, 1024)], 1).unwrap().latency, 4);
+    }
+
+    /// The latency after looks, a second apart, at a probe that was calibrated to 3 cycles.
+    fn followed(looks: &[[u16; 3]]) -> u64 {
+        let mut latency = Latency::new(3);
+        for (second, &checks) in (1..).zip(looks) {
+            let before = latency.cycles;
+            let probe = Probe { checks, sampled_at: second * 1_000_000_000, ..Probe::default() };
+            // A CPU that has been idle shows the same checks again, which proves nothing.
+            let has_changed = latency.follow(&probe) | latency.follow(&probe);
+            assert_eq!(has_changed, latency.cycles != before);
+        }
+        latency.cycles
+    }
+
+    #[test]
+    fn a_lasting_whole_number_becomes_the_latency() {
+        let (three, five) = ([3010, 2980, 3000], [4950, 5020, 5060]);
+        assert_eq!(followed(&[three, five, five]), 5);
+        assert_eq!(followed(&[five, five, three, three]), 3);
+        assert_eq!(followed(&[five, three, five]), 3);
+    }
+
+    #[test]
+    fn a_busy_sibling_does_not_change_the_latency() {
+        for checks in [[3500; 3], [4000, 3700, 4400], [1000; 3], [9000; 3], [0; 3]] {
+            assert_eq!(followed(&[checks; 4]), 3, "{checks:?}");
+        }
     }
 
     #[test]

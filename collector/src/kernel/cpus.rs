@@ -1,14 +1,16 @@
 //! The observed CPUs: flushing them, and following them offline and back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use procfreq_common::{Cpu, Op};
 
-use super::calibrate::Latencies;
+use super::calibrate::{Latencies, Latency};
 use super::counters::Counters;
 use super::programs::Programs;
+use super::source::SourceChoice;
 use super::start::Request;
+use crate::cpu_list::format_cpu_list;
 use crate::hardware::Topology;
 use crate::record::Notice;
 use crate::units::CpuId;
@@ -18,7 +20,11 @@ const FLUSH_ATTEMPTS: usize = 100;
 
 pub struct Cpus {
     /// The observed CPUs that are online, with the cycles that a multiply takes on each.
-    online: BTreeMap<CpuId, u64>,
+    online: BTreeMap<CpuId, Latency>,
+    /// The CPUs whose latency has changed since the last flush.
+    recalibrated: BTreeSet<CpuId>,
+    /// Those that a notice has named. A CPU that the hypervisor keeps moving gets only one.
+    announced: BTreeSet<CpuId>,
     has_flushed: bool,
     latencies: Latencies,
     frequency: Vec<Counters>,
@@ -32,7 +38,15 @@ impl Cpus {
         events: Vec<Option<Counters>>,
         latencies: Latencies,
     ) -> Self {
-        Self { online: BTreeMap::new(), has_flushed: false, latencies, frequency, events }
+        Self {
+            online: BTreeMap::new(),
+            recalibrated: BTreeSet::new(),
+            announced: BTreeSet::new(),
+            has_flushed: false,
+            latencies,
+            frequency,
+            events,
+        }
     }
 
     pub fn online(&self) -> Vec<CpuId> {
@@ -53,8 +67,11 @@ impl Cpus {
         // A CPU on its way up or down can lack its files. The next cut tries again.
         let Ok(topology) = Topology::read(&request.root) else { return Ok(()) };
         for cpu in new {
-            let latency = self.latencies.get(&topology.core_type(cpu).map(str::to_owned));
-            self.online.insert(cpu, latency.copied().unwrap_or(0));
+            let latency = match request.source {
+                SourceChoice::ProbeAssuming(ref cycles) => Some(cycles),
+                _ => self.latencies.get(&topology.core_type(cpu).map(str::to_owned)),
+            };
+            self.online.insert(cpu, Latency::new(latency.copied().unwrap_or(0)));
             if self.has_flushed {
                 notices.push(Notice::new("cpu_online", format!("CPU {cpu} came online")));
             }
@@ -65,9 +82,10 @@ impl Cpus {
     /// Makes every CPU pass the latest cut.
     pub fn flush(&mut self, programs: &Programs, notices: &mut Vec<Notice>) -> Result<()> {
         self.has_flushed = true;
+        self.announce_recalibrated(notices);
         for (cpu, latency) in self.online.clone() {
             let mut attempts =
-                (0..FLUSH_ATTEMPTS).map(|_| programs.run(Some(cpu), Op::Flush, &[latency]));
+                (0..FLUSH_ATTEMPTS).map(|_| programs.run(Some(cpu), Op::Flush, &[latency.cycles]));
             match attempts.find(|outcome| !matches!(outcome, Ok(Some(0)))).transpose()? {
                 Some(Some(_)) => {}
                 Some(None) => {
@@ -82,9 +100,29 @@ impl Cpus {
         Ok(())
     }
 
+    fn announce_recalibrated(&mut self, notices: &mut Vec<Notice>) {
+        let mut cpus = Vec::from_iter(std::mem::take(&mut self.recalibrated));
+        cpus.retain(|&cpu| self.announced.insert(cpu));
+        if !cpus.is_empty() {
+            let message = format!(
+                "a multiply now takes another number of cycles on CPU {}, as on another kind of core; the probe is calibrated again",
+                format_cpu_list(&cpus)
+            );
+            notices.push(Notice::new("probe_recalibrated", message));
+        }
+    }
+
+    /// Mends what `state` shows to be wrong with the frequency source or the events of `cpu`.
+    pub fn revive(&mut self, cpu: CpuId, state: &Cpu) {
+        if self.online.get_mut(&cpu).is_some_and(|latency| latency.follow(&state.probe)) {
+            self.recalibrated.insert(cpu);
+        }
+        self.reopen_counters(cpu, state);
+    }
+
     /// Opens again the counters whose last read on `cpu` failed. They die when a CPU goes offline,
     /// and when something else takes their place on the PMU.
-    pub fn revive(&mut self, cpu: CpuId, state: &Cpu) {
+    fn reopen_counters(&mut self, cpu: CpuId, state: &Cpu) {
         let frequency = self.frequency.iter_mut().zip(state.counters);
         let events = self
             .events

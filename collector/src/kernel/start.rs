@@ -123,6 +123,10 @@ impl Request {
 
         let (clock, latencies) =
             self.clock(&programs, source.clock, &observed, &mut unavailable)?;
+        if let Some(why) = unavailable.get("probe").filter(|_| source.has_fallback) {
+            drop(programs);
+            return Self { source: SourceChoice::AutoWithoutProbe(why.clone()), ..self }.attach();
+        }
         let mut open = |map: &str, event| {
             let mut counters = Counters::new(&mut programs.ebpf, map, event)?;
             observed.iter().try_for_each(|&cpu| counters.open(cpu)).map(|()| counters)

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use procfreq_common::Amounts;
+use procfreq_common::{Amounts, PROBE_BIAS_PERCENT};
 
 use crate::record::MhzSource;
 use crate::units::{Cycles, Nanos};
@@ -10,9 +10,9 @@ use crate::units::{Cycles, Nanos};
 /// No core runs outside this range, so a figure there means that a counter is broken.
 pub const PLAUSIBLE_MHZ: RangeInclusive<f64> = 10.0..=20_000.0;
 
-/// What a multiply chain can be off by for reasons that all its samples share, such as a busy
-/// sibling thread.
-const PROBE_BIAS: f64 = 0.02;
+/// What a multiply chain can be off by for reasons that all its samples share, such as a little
+/// work on a sibling thread.
+const PROBE_BIAS: f64 = PROBE_BIAS_PERCENT as f64 / 100.0;
 /// The time in which the probe's median of three is made of new samples.
 const PROBE_RENEWAL_NS: f64 = 12e6;
 
@@ -24,6 +24,9 @@ pub struct Clock {
     pub reference_khz: u64,
     /// The relative error of that rate or, for the probe, the clock's step as a share of a sample.
     pub error: f64,
+    /// The rate of a guest's single counter while a thread spun at the start. That counter stops
+    /// during VM exits, so a lower rate later may be exits, and not a slower core.
+    pub spinning_mhz: Option<f64>,
 }
 
 /// Cycles, their error and the time they cover.
@@ -37,7 +40,7 @@ pub struct Counted {
 impl Clock {
     /// The probe adds up MHz × nanoseconds over nanoseconds.
     pub fn probe() -> Self {
-        Self { source: MhzSource::Probe, reference_khz: 1000, error: 0.0 }
+        Self { source: MhzSource::Probe, reference_khz: 1000, error: 0.0, spinning_mhz: None }
     }
 
     /// `skew` is how far the core's counter moves between the two reads of one pair.
@@ -49,20 +52,23 @@ impl Clock {
         }
         let error = match self.source {
             MhzSource::Probe => {
-                // Scatter is the distance to the nearest other sample, about a third of the 95 % bound.
-                let noise = (3.0 * amounts.doubt as f64 / core).max(self.error)
-                    / (measured / PROBE_RENEWAL_NS).max(1.0).sqrt();
-                PROBE_BIAS.max(self.error) + noise
+                // Scatter is about a third of the 95 % bound of one median. Noise averages out over
+                // many samples, but the chains' disagreement does not, so one third always stays.
+                let scatter = amounts.doubt as f64 / core;
+                let noise =
+                    (2.0 * scatter).max(self.error) / (measured / PROBE_RENEWAL_NS).max(1.0).sqrt();
+                PROBE_BIAS.max(self.error) + scatter + noise
             }
             // Each slice can be off by the skew, and in the same direction.
             MhzSource::Aperf | MhzSource::Cycles => {
                 self.error + amounts.doubt as f64 * skew as f64 / core
             }
         };
+        let uncounted = self.spinning_mhz.map_or(0.0, |spinning| (spinning / mhz - 1.0).max(0.0));
         let cycles = mhz * measured / 1e3;
         Some(Counted {
             cycles: Cycles(cycles.round() as u64),
-            error: Cycles((cycles * error.min(1.0)).round() as u64),
+            error: Cycles((cycles * (error.min(1.0) + uncounted)).round() as u64),
             measured: Nanos(amounts.measured),
         })
     }
@@ -75,8 +81,8 @@ mod tests {
     fn mhz(reference_khz: u64, core: u64, reference: u64) -> Option<f64> {
         let amounts =
             Amounts { core, reference, measured: 10_000_000, doubt: 1, ..Amounts::default() };
-        let counted =
-            Clock { source: MhzSource::Aperf, reference_khz, error: 0.0 }.count(&amounts, 0)?;
+        let counted = Clock { source: MhzSource::Aperf, reference_khz, ..Clock::probe() }
+            .count(&amounts, 0)?;
         Some((counted.cycles.0 as f64 / 1e3).round() / 10.0)
     }
 
@@ -99,7 +105,7 @@ mod tests {
 
     #[test]
     fn short_slices_have_a_larger_error() {
-        let clock = Clock { source: MhzSource::Aperf, reference_khz: 2_000_000, error: 0.0 };
+        let clock = Clock { source: MhzSource::Aperf, reference_khz: 2_000_000, ..Clock::probe() };
         let error = |slices| {
             let amounts = Amounts {
                 core: 3_000_000,

@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Context, anyhow};
 use perf_event_open_sys::bindings::{PERF_TYPE_RAW, PERF_TYPE_SOFTWARE};
 
-use super::{Code, Counter, Pmu, generic, tracepoint};
+use super::{Code, Counter, Pinned, Pmu, generic, tracepoint, why_slow};
 use crate::root::Root;
 use crate::spelling::unknown;
 use crate::system::policy::Policy;
@@ -72,10 +72,17 @@ impl Event {
         names.map(str::trim).filter(|name| !name.is_empty()).collect()
     }
 
-    /// `instructions`, if `cpu` can count it and it is not among `named` already.
+    /// `instructions`, if `cpu` can count it, it is cheap to read at each switch, and it is not
+    /// among `named` already.
     pub fn for_ipc(root: &Root, cpu: CpuId, named: &[Self]) -> Option<Self> {
         let event = Self::parse(root, "instructions").ok()?;
-        (named.iter().all(|other| other.key != event.key) && event.open(cpu).is_ok())
+        if named.iter().any(|other| other.key == event.key) || event.open(cpu).is_err() {
+            return None;
+        }
+        let here = Pinned::here().ok()?;
+        let slow = event.open(here.cpu).ok().and_then(|counter| why_slow(&event, &counter, &here));
+        slow.inspect(|why| log::debug!("no IPC without `-e instructions`: {why}"))
+            .is_none()
             .then_some(event)
     }
 

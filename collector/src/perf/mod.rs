@@ -1,11 +1,13 @@
 //! Perf events by name, and the counters that they open.
 
+mod cost;
 mod counter;
 mod event;
 mod generic;
 mod pmu;
 mod tracepoint;
 
+pub use self::cost::{Pinned, why_slow};
 pub use self::counter::{Counter, Group, Reading};
 pub use self::event::Event;
 pub use self::pmu::Pmu;

@@ -44,10 +44,10 @@ fn work(cpu: CpuId) -> Result<Account> {
     drop(black_box(vec![1u8; TOUCHED_BYTES]));
 
     let start = Instant::now();
-    let (mut multiplies, mut additions) = (Vec::new(), Vec::new());
+    let (mut multiplies, mut xors) = (Vec::new(), Vec::new());
     while start.elapsed() < SPIN {
         multiplies.push(ns_each(multiply));
-        additions.push(ns_each(add));
+        xors.push(ns_each(xor));
     }
     let asleep = Instant::now();
     std::thread::sleep(SLEEP);
@@ -60,21 +60,22 @@ fn work(cpu: CpuId) -> Result<Account> {
     Ok(Account {
         cpu,
         tid: gettid().as_raw_nonzero().get() as u32,
-        mhz: mhz(&mut multiplies, &mut additions),
+        mhz: mhz(&mut multiplies, &mut xors),
         ran: Duration::try_from(clock_gettime(ClockId::ThreadCPUTime))?.into(),
         slept,
         page_faults: (usage.ru_minflt + usage.ru_majflt) as u64,
     })
 }
 
-/// An addition takes one cycle, which tells how many a multiply takes. The multiplies are the
-/// better clock, since a busy sibling thread hardly delays them.
-fn mhz(multiplies: &mut [f64], additions: &mut [f64]) -> Option<f64> {
+/// An exclusive or takes one cycle, which tells how many a floating-point multiply takes. The
+/// multiplies are the better clock, since a busy sibling thread hardly delays them. The probe uses
+/// neither instruction, so it cannot share a mistake with this.
+fn mhz(multiplies: &mut [f64], xors: &mut [f64]) -> Option<f64> {
     multiplies.sort_by(f64::total_cmp);
-    additions.sort_by(f64::total_cmp);
+    xors.sort_by(f64::total_cmp);
     let fast = multiplies.len() / 10;
-    let ratio = multiplies.get(fast)? / additions.get(fast)?;
-    let is_whole = ratio > 1.5 && (ratio - ratio.round()).abs() < 0.4;
+    let ratio = multiplies.get(fast)? / xors.get(fast)?;
+    let is_whole = (1.5..8.0).contains(&ratio) && (ratio - ratio.round()).abs() < 0.4;
     is_whole.then(|| 1e3 * ratio.round() / multiplies[multiplies.len() / 2])
 }
 
@@ -85,22 +86,25 @@ fn ns_each(chain: fn()) -> f64 {
 }
 
 /// Defines a function that runs one instruction many times, each waiting for the one before.
+/// `asm!` wants every operand used, so a comment in it names them all.
 macro_rules! chain {
     ($name:ident, $x86:literal, $arm:literal) => {
         fn $name() {
             #[cfg(target_arch = "x86_64")]
-            chain!($x86, "dec {n}", "jnz 2b");
+            chain!(xmm_reg, $x86, "/* {x} {y} {f} {g} */", "dec {n}", "jnz 2b");
             #[cfg(target_arch = "aarch64")]
-            chain!($arm, "subs {n}, {n}, 1", "b.ne 2b");
+            chain!(vreg, $arm, "/* {x} {y} {f:d} {g:d} */", "subs {n}, {n}, 1", "b.ne 2b");
         }
     };
-    ($step:literal, $count:literal, $repeat:literal) => {
+    ($float:ident, $step:literal, $unused:literal, $count:literal, $repeat:literal) => {
         // SAFETY: it changes only the flags and the registers that it names.
         unsafe {
             asm!(
-                "2:", ".rept 16", $step, ".endr", $count, $repeat,
+                "2:", ".rept 16", $step, ".endr", $count, $repeat, $unused,
                 x = inout(reg) 3u64 => _,
                 y = in(reg) 0x9e37_79b9_7f4a_7c15u64,
+                f = inout($float) 1.1f64 => _,
+                g = in($float) 1.000_000_001f64,
                 n = inout(reg) PASSES => _,
                 options(nomem, nostack),
             )
@@ -108,8 +112,8 @@ macro_rules! chain {
     };
 }
 
-chain!(multiply, "imul {x}, {y}", "mul {x}, {x}, {y}");
-chain!(add, "add {x}, {y}", "add {x}, {x}, {y}");
+chain!(multiply, "mulsd {f}, {g}", "fmul {f:d}, {f:d}, {g:d}");
+chain!(xor, "xor {x}, {y}", "eor {x}, {x}, {y}");
 
 #[cfg(test)]
 mod tests {
