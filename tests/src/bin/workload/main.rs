@@ -3,6 +3,7 @@
 //! `workload KIND NUMBER... [cpu=N] [fifo=PRIORITY] [name=TEXT]`. Each prints `ready` once it is set
 //! up, then its own measurements, and ends by itself.
 
+mod chain;
 mod clock;
 mod switches;
 mod tasks;
@@ -38,6 +39,7 @@ fn main() {
         }
         ("yield", &[count]) => switches::yields(count),
         ("pipe", &[count]) => switches::pipes(count),
+        ("chain", &[time]) => chain::run(&words[1], ms(time)),
         ("forks", &[count]) => tasks::forks(count),
         ("crowd", &[time, threads]) => tasks::crowd(ms(time), threads),
         ("faults", &[count]) => faults(count),
