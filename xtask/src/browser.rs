@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::shell::{self, Run};
 
@@ -19,9 +19,12 @@ pub struct Args {
     /// The browser to use. Without it, Debian's is installed
     #[arg(long, value_name = "PROGRAM")]
     chromium: Option<PathBuf>,
+    /// The procfreq to try [default: a release build]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, called_from: &Path) -> Result<()> {
     if args.chromium.is_none() {
         shell::apt_install(&["chromium", "fonts-dejavu-core"])?;
     }
@@ -33,7 +36,8 @@ pub fn run(args: Args) -> Result<()> {
             .map(|name| folder.join(name));
     fs::write(&recording, incident::recording())?;
     fs::write(&inspector, INSPECTOR)?;
-    let mut report = Command::new(shell::release_binary("procfreq")?);
+    let binary = args.binary.map(|binary| called_from.join(binary));
+    let mut report = Command::new(binary.map_or_else(|| shell::release_binary("procfreq"), Ok)?);
     report.arg("report").arg(&recording).arg("--html").arg(&page).text()?;
 
     open(&chromium, &format!("--screenshot={}", picture.display()), &page)?;
@@ -60,7 +64,7 @@ fn open(chromium: &Path, action: &str, page: &Path) -> Result<String> {
         "--disable-sync",
         "--host-resolver-rules=MAP * ~NOTFOUND",
         "--allow-file-access-from-files",
-        "--window-size=1100,1700",
+        "--window-size=1100,2300",
     ]);
     // Chromium refuses to start its sandbox as root.
     command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
@@ -81,10 +85,52 @@ fn check(view: &Value) -> Result<()> {
     is("active_elements", 0.into())?;
     is("overflows", false.into())?;
     is("title", format!("procfreq report: {}", incident::HOSTNAME).into())?;
-    is("kinds", incident::KINDS.into())?;
+    is("misplaced_texts", json!([]))?;
+    is("first_kind", "cpu_contention".into())?;
     is("culprit_is_named", true.into())?;
+    // These are in tenths of the time axis.
+    is("victim_waits", json!([5, 10]))?;
+    is("victim_sleeps", json!([0, 5]))?;
+    let [database, client] = [incident::DATABASE, incident::CLIENT];
+    let backup = r"backup\u{202e}\n";
+    is(
+        "lanes",
+        json!([
+            "checkout (pid 100)",
+            "<script> (pid 900)",
+            format!("{database} (pid 200)"),
+            format!("{client} (pid 300)"),
+            format!("{backup} (pid 400)"),
+        ]),
+    )?;
+    is(
+        "boxes",
+        json!([
+            "checkout|pid 100",
+            "<script>|pid 900, fifo",
+            format!("{database}|pid 200"),
+            "a device",
+            format!("{backup}|pid 400"),
+            format!("{backup}|its own threads"),
+            "~src=x onerror=alert(1)>|pid 300",
+            "checkout|pid 100",
+        ]),
+    )?;
+    let hostile_call = format!("socket ({})", incident::SYSCALL);
+    is(
+        "arrows",
+        json!([
+            hostile_call,
+            "pipe (read)",
+            "disk (fsync)",
+            "socket (recvfrom)",
+            "waiting for CPU 0"
+        ]),
+    )?;
     is("first_row", "<script> (pid 900)".into())?;
-    is("victim_bar", incident::VICTIM_BAR.into())?;
+    // A process that ran for all of its 2 ms has no bar to speak of.
+    is("bars", json!([incident::VICTIM_BAR, [0]]))?;
     is("lines_drawn", 5.into())?;
+    is("drop_shows", true.into())?;
     is("heat_rows", [incident::CPUS, incident::CPUS_USED].into())
 }

@@ -67,7 +67,7 @@ fn dispatch(task: Task) -> anyhow::Result<()> {
         Task::Ebpf(args) => ebpf::run(args),
         Task::Vm(args) => vm::run(args),
         Task::Machines(args) => machines::run(args),
-        Task::Browser(args) => browser::run(args),
+        Task::Browser(args) => browser::run(args, &called_from),
         Task::Pipelines(args) => pipelines::run(args),
         Task::Dist(args) => dist::run(args),
     }

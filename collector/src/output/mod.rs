@@ -8,6 +8,7 @@ pub mod json;
 pub mod metrics;
 pub mod prose;
 pub mod select;
+pub mod split;
 pub mod table;
 pub mod top;
 pub mod zones;

@@ -1,62 +1,73 @@
-//! A bar for each row: how its time divides into running, waiting and idling.
+//! A bar for each row: how its time divides. All bars have one scale.
 
 use maud::{Markup, html};
 
-use super::MAX_ROWS;
+use super::cast::Cast;
+use super::{MAX_ROWS, legend};
 use crate::analysis::name;
 use crate::output::prose::describe;
+use crate::output::split::{Part, Split};
 use crate::output::table::ABSENT;
-use crate::output::text::plain;
-use crate::record::{Row, RowKind};
+use crate::record::{Reason, Row, RowKind};
+use crate::report::HostReport;
+use crate::text::plain;
 use crate::units::Nanos;
 
-const PARTS: [&str; 4] = ["run", "wait", "blocked", "idle"];
+/// So many rows are shown whoever they are. Those that a finding names follow, up to `MAX_ROWS`.
+const FIRST_ROWS: usize = 20;
 
-pub fn section(kind: RowKind, rows: &[Row]) -> Markup {
-    let (shown, hidden) = rows.split_at(rows.len().min(MAX_ROWS));
-    let hidden_run: Nanos = hidden.iter().filter_map(|row| row.usage.run_ns).sum();
+pub fn section(host: &HostReport, cast: &Cast, kind: RowKind, rows: &[Row]) -> Markup {
+    let is_shown = |(place, row): &(usize, &Row)| *place < FIRST_ROWS || cast.names(row);
+    let shown: Vec<_> = (rows.iter().enumerate().filter(is_shown).take(MAX_ROWS))
+        .map(|(_, row)| (row, Split::with_waits(kind, row, &host.waits)))
+        .collect();
+    let ran = |row: &Row| row.usage.run_ns.unwrap_or_default();
+    let hidden_run = rows.iter().map(ran).sum::<Nanos>() - shown.iter().map(|s| ran(s.0)).sum();
+    // Rest is cut off at the edge, so that parked threads do not set the scale.
+    let active = shown.iter().map(|(_, split)| split.time(|part| !part.is_rest()));
+    let real = host.commands.iter().map(|command| command.real_ns).sum();
+    let scale = active.fold(host.length.max(real), Nanos::max);
     html! {
         section.rows {
             h2 { "Where the time went" }
-            p.legend { @for part in PARTS { span { i class=(part) {} (part) } } }
+            (legend(shown.iter().map(|(_, split)| split)))
             div.scroll { table {
                 tr {
-                    th { (format!("{kind:?}")) } th {} th { "MHz" }
-                    @for part in PARTS { th { (part) } }
+                    th { (format!("{kind:?}")) } th.bar { div { span { "0" } span { (scale) } } }
+                    @for heading in ["MHz", "ran", "waited for a CPU", "slept most in"] { th { (heading) } }
                 }
-                @for row in shown { (line(row)) }
+                @for (row, split) in &shown { (line(row, split, scale)) }
             } }
-            @if !hidden.is_empty() { p.facts { (hidden.len()) " more rows ran " (hidden_run) "." } }
+            @if rows.len() > shown.len() { p.facts { (rows.len() - shown.len()) " more rows ran " (hidden_run) "." } }
         }
     }
 }
 
-/// What a total's row is called on the page.
-pub fn label(row: &Row) -> String {
-    let group = row.comm.clone().or(row.cgroup.cgroup.clone()).filter(|_| row.pid.is_none());
-    plain(&group.unwrap_or_else(|| name(row))).into_owned()
+fn label(row: &Row) -> String {
+    let group = row.program.clone().or(row.comm.clone()).or(row.cgroup.cgroup.clone());
+    plain(&group.filter(|_| row.pid.is_none()).unwrap_or_else(|| name(row))).into_owned()
 }
 
-fn line(row: &Row) -> Markup {
+fn line(row: &Row, split: &Split, scale: Nanos) -> Markup {
     let usage = &row.usage;
-    let times = [usage.run_ns, usage.runq_ns, usage.blocked_ns, usage.idle_ns];
-    // A blocked task is also idle, so the bar draws that time once.
-    let mut lengths = times.map(Option::unwrap_or_default);
-    lengths[3] = lengths[3] - lengths[2];
-    let whole: Nanos = lengths.into_iter().sum();
+    let is_queued = |part| matches!(part, Part::Waiting(Reason::Cpu | Reason::Quota));
+    let waited = usage.runq_ns.map(|_| split.time(is_queued));
+    let is_sleep = |part| !is_queued(part) && !matches!(part, Part::Running | Part::Waking);
+    let sleep = split.longest_first().into_iter().find(|&(part, _)| is_sleep(part));
     html! {
         tr {
             td title=[row.cgroup.cgroup.as_deref().map(plain)] { (label(row)) }
             td.bar { div {
-                @for (part, length) in PARTS.into_iter().zip(lengths) {
-                    @let percent = length.share_of(whole).unwrap_or(0.0) * 100.0;
-                    i class=(part) style=(format!("width:{percent:.2}%")) title=(format!("{part} {percent:.1}%")) {}
+                @for (part, time) in split.parts() {
+                    @let percent = time.share_of(scale).unwrap_or(0.0).min(1.0) * 100.0;
+                    i class=(part.key()) style=(format!("width:{percent:.2}%")) title=(format!("{part} {time}")) {}
                 }
             } }
             td title=(describe(&usage.frequency)) {
                 (usage.frequency.mhz.map_or(ABSENT.into(), |mhz| mhz.to_string()))
             }
-            @for time in times { td { (time.map_or(ABSENT.into(), |time| time.to_string())) } }
+            @for time in [usage.run_ns, waited] { td { (time.map_or(ABSENT.into(), |time| time.to_string())) } }
+            td { (sleep.map_or(ABSENT.into(), |(part, time)| format!("{} {time}", part.key()))) }
         }
     }
 }

@@ -2,14 +2,22 @@
 //!
 //! `maud` escapes every value. Only the style sheet is written as it is.
 
+mod axis;
 mod bars;
-mod charts;
+mod cast;
+mod findings;
+mod frequency;
+mod graph;
+mod heat;
+mod lanes;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::axis::Axis;
+use self::cast::Cast;
 use super::HostReport;
 use super::text::{COMPARISON_HEADINGS, comparison_cells, comparison_sentences};
-use crate::analysis::kind_name;
+use crate::output::split::Split;
 use crate::output::text::plain;
 use crate::record::Comparison;
 
@@ -51,7 +59,8 @@ pub fn page(hosts: &[HostReport], comparisons: &[Comparison], notes: &[String]) 
 }
 
 fn host_article(host: &HostReport) -> Markup {
-    let columns = host.timeline.columns();
+    let (axis, cast) = (Axis::new(host.timeline.columns()), Cast::new(host));
+    let nominal = host.start.as_ref().and_then(|start| start.nominal_mhz);
     let hardware = host.start.iter().flat_map(|start| {
         let cpus = (start.cpus > 0).then(|| format!("{} CPUs", start.cpus));
         let kernel = (!start.kernel.is_empty()).then(|| format!("Linux {}", start.kernel));
@@ -65,30 +74,30 @@ fn host_article(host: &HostReport) -> Markup {
             h1 { (plain(&host.origin.hostname)) }
             p.facts { (plain(&host.facts().join(" · "))) }
             p.facts { (plain(&hardware.chain(labels).collect::<Vec<_>>().join(" · "))) }
-            section.findings {
-                h2 { "Findings, costliest first" }
-                @if host.findings.is_empty() { p { "No findings." } }
-                ol {
-                    @for finding in &host.findings {
-                        li {
-                            b { (finding.cost_ns) }
-                            code { (kind_name(finding.kind)) }
-                            span { (plain(&finding.message)) }
-                        }
-                    }
-                }
-            }
-            @if !columns.is_empty() { (charts::frequency(host, &columns)) }
-            @for (&kind, rows) in &host.rows { (bars::section(kind, rows)) }
-            (charts::heat_maps(&columns))
+            (findings::list(&host.findings))
+            @if let Some(axis) = &axis { (lanes::section(&host.findings, &cast, axis)) }
+            (graph::section(host, &cast))
+            @if let Some(axis) = &axis { (frequency::section(&cast, axis, nominal)) (heat::maps(axis)) }
+            @for (&kind, rows) in &host.rows { (bars::section(host, &cast, kind, rows)) }
             @if let Some(unavailable) = unavailable {
-                section.notes {
-                    h2 { "Not measured on this host" }
+                details.notes {
+                    summary { "Not measured on this host" }
                     ul { @for (what, why) in unavailable { li { code { (plain(what)) } " " (plain(why)) } } }
                 }
             }
         }
     }
+}
+
+/// The colours of the parts that can be seen in a chart of `splits`.
+fn legend<'a>(splits: impl Iterator<Item = &'a Split>) -> Markup {
+    let mut seen = Split::default();
+    for split in splits {
+        let whole = split.time(|_| true);
+        let notable = split.parts().filter(|(_, time)| time.share_of(whole) >= Some(0.002));
+        notable.for_each(|(part, time)| seen.add(part, time));
+    }
+    html! { p.legend { @for (part, _) in seen.parts() { span { i class=(part.key()) {} (part) } } } }
 }
 
 fn comparison(comparisons: &[Comparison]) -> Markup {
