@@ -1,4 +1,4 @@
-//! The pane on the selected row: its history, its frequencies, its time and its findings.
+//! The pane on the selected row: its history, its time, whom it waited for, and its findings.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -6,21 +6,27 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, Borders, Widget};
 
-use super::pages::excerpt;
-use super::view::View;
+use super::timeline::FINDINGS_SPAN;
+use super::view::{View, is_same};
+use super::{headline, waits};
 use crate::output::prose::describe;
+use crate::output::split::{Part, Split};
 use crate::output::table::{ABSENT, percent};
 use crate::output::text::plain;
-use crate::record::{Finding, Interval, Row, RowKind, Usage};
+use crate::record::{Finding, Interval, Reason, Row, RowKind, Usage};
 use crate::units::Nanos;
 
-pub const HEIGHT: u16 = 9;
 const FIGURES_HEIGHT: u16 = 6;
 const HISTOGRAM_WIDTH: u16 = 24;
 const LABEL_WIDTH: usize = 6;
 /// The room after a graph, for its scale.
 const SCALE_WIDTH: usize = 11;
 const BAND_MHZ: u32 = procfreq_common::BAND_MHZ as u32;
+
+/// The pane's height on a screen of `screen` lines. A taller one has room for more waits.
+pub fn height(screen: u16) -> u16 {
+    1 + FIGURES_HEIGHT + (screen / 6).clamp(3, 8)
+}
 
 /// One glyph whose height is `share`. A gap stands for no value.
 pub fn level(share: Option<f64>) -> char {
@@ -36,10 +42,8 @@ pub fn bar(share: f64, width: usize) -> String {
 
 pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
     let kind = view.options.kind;
-    let first = || Some(*view.rows().first()?);
-    let Some(subject) = view.followed.as_ref().or_else(first) else { return };
-    let id = subject.id(kind);
-    let row = interval.row(id);
+    let Some(subject) = view.subject() else { return };
+    let row = find(interval, kind, subject);
 
     let title = format!(" {} ", plain(&title(kind, row.unwrap_or(subject))));
     let block = Block::new().borders(Borders::TOP).title(title.bold());
@@ -53,26 +57,48 @@ pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
 
     let across = usize::from(left.width).saturating_sub(LABEL_WIDTH + SCALE_WIDTH);
     let history: Vec<_> = (view.timeline.history(across).into_iter())
-        .map(|interval| (interval.interval_ns, interval.row(id).map(|row| &row.usage)))
+        .map(|interval| (interval.interval_ns, find(interval, kind, subject).map(|row| &row.usage)))
         .collect();
     let mut lines = graphs(&history, across);
     match row {
-        Some(row) => lines.extend(figures_of(&row.usage, interval.interval_ns, across)),
+        Some(row) => lines.extend(figures_of(interval, kind, row, left.width.into())),
         None => lines.push(labelled("", ["No row in this interval".dim()])),
     }
     Text::from(lines).render(left, buffer);
 
-    let rows = view.timeline.history(across).into_iter().filter_map(|interval| interval.row(id));
+    let rows = view
+        .timeline
+        .history(across)
+        .into_iter()
+        .filter_map(|interval| find(interval, kind, subject));
     let sum = Row::sum(rows).unwrap_or_default().usage;
     Text::from(histogram(&sum, right.height.into())).render(right, buffer);
 
+    Text::from(notes_on(view, subject, notes)).render(notes, buffer);
+}
+
+fn find<'a>(interval: &'a Interval, kind: RowKind, subject: &Row) -> Option<&'a Row> {
+    interval.rows(kind).iter().find(|row| is_same(kind, row, subject))
+}
+
+/// Whom it waited for in the last intervals, and the findings that name it. The first finding
+/// always has a line, and the others get those that the waits leave.
+fn notes_on(view: &View, subject: &Row, area: Rect) -> Vec<Line<'static>> {
+    let (kind, height) = (view.options.kind, usize::from(area.height));
     let own = view.findings().iter().filter(|finding| concerns(finding, kind, subject));
-    let lines = excerpt(
-        own.map(|finding| format!("! {}", finding.message)),
-        notes.width.into(),
-        notes.height.into(),
-    );
-    Text::from_iter(lines).yellow().render(notes, buffer);
+    let own = own.filter_map(|finding| headline::finding("! ", finding, area.width.into()));
+    let findings: Vec<_> = own.map(|text| Line::from(text).yellow()).collect();
+
+    let history = view.timeline.history(FINDINGS_SPAN);
+    let span: Nanos = history.iter().map(|interval| interval.interval_ns).sum();
+    let edges = waits::edges(&history, kind, subject);
+    let room = height.saturating_sub(findings.len().min(1));
+    let waits = edges.iter().take(room).enumerate().map(|(place, wait)| {
+        let mut line = labelled(if place == 0 { "waits" } else { "" }, []);
+        line.extend(waits::line(wait, span, usize::from(area.width) - LABEL_WIDTH));
+        line
+    });
+    waits.chain(findings).collect()
 }
 
 fn title(kind: RowKind, row: &Row) -> String {
@@ -85,7 +111,7 @@ fn title(kind: RowKind, row: &Row) -> String {
         RowKind::Cgroup => [place.cloned(), frequency, None, None, None],
         _ => [
             id,
-            row.comm.clone().or(row.program.clone()),
+            if kind == RowKind::Thread { row.comm.clone() } else { row.name().map(String::from) },
             exited,
             frequency,
             place.map(|place| format!("in {place}")),
@@ -133,7 +159,7 @@ fn graphs(history: &[(Nanos, Option<&Usage>)], across: usize) -> Vec<Line<'stati
         let high = values.iter().flatten().fold(1.0, |high: f64, &share| high.max(share));
         (graph(&values, 0.0, high), format!(" 0-{:.0}%", high * 100.0).dim())
     };
-    let ((run, run_scale), (wait, wait_scale)) = (shares(|u| u.run_ns), shares(|u| u.runq_ns));
+    let ((run, run_scale), (wait, wait_scale)) = (shares(|u| u.run_ns), shares(Usage::cpu_wait));
     vec![
         labelled("MHz", frequency),
         labelled("run", [run.green(), run_scale]),
@@ -141,36 +167,47 @@ fn graphs(history: &[(Nanos, Option<&Usage>)], across: usize) -> Vec<Line<'stati
     ]
 }
 
-/// The split of this interval's time, and what woke it.
-fn figures_of(usage: &Usage, length: Nanos, across: usize) -> [Line<'static>; 3] {
-    let [run, wait, idle] = [usage.run_ns, usage.runq_ns, usage.idle_ns];
-    // Threads overlap, so run and wait divide the wall time that is not idle.
-    // The bar is short for a task that existed for only part of the interval.
-    let [ran, waited, rested] = [run, wait, idle].map(Option::unwrap_or_default);
-    let active = (ran + waited).min(length - rested).share_of(length).unwrap_or(0.0);
-    let cells = |share: f64| (share.clamp(0.0, 1.0) * across as f64).round() as usize;
-    let run_cells = cells(active * ran.share_of(ran + waited).unwrap_or(0.0));
-    let idle_cells = cells(active + rested.share_of(length).unwrap_or(0.0)) - cells(active);
-    let wait_cells = cells(active).saturating_sub(run_cells);
-    let split =
-        ["█".repeat(run_cells).green(), "▒".repeat(wait_cells).red(), "·".repeat(idle_cells).dim()];
-
+/// How this interval's time divides, what it slept in, and what woke it.
+fn figures_of(interval: &Interval, kind: RowKind, row: &Row, width: usize) -> [Line<'static>; 3] {
+    let (usage, split) = (&row.usage, Split::with_waits(kind, row, &interval.waits));
     let share = |name: &str, time: Option<Nanos>| {
-        format!(" {name} {}  ", time.map_or(ABSENT.into(), |time| percent(time, length) + "%"))
+        let share = time.map_or(ABSENT.into(), |time| percent(time, interval.interval_ns) + "%");
+        format!("{name} {share}")
     };
-    let legend = [
-        "█".green(),
-        share("run", run).into(),
-        "▒".red(),
-        share("wait", wait).into(),
-        "·".dim(),
-        share("idle", idle).into(),
+    let is_visible = |time: &Nanos| time.share_of(interval.interval_ns) >= Some(0.0005);
+    let of = |wanted| Some(split.time(|part| part == wanted));
+    let rare = |name, part| of(part).filter(is_visible).map(|time| share(name, Some(time)));
+    let times = [
+        Some(share("run", usage.run_ns)),
+        Some(share("wait", usage.runq_ns.and(of(Part::Waiting(Reason::Cpu))))),
+        rare("quota", Part::Waiting(Reason::Quota)),
+        rare("CPU waking", Part::Waking),
+        Some(share("idle", usage.idle_ns)),
     ];
+    let mut sleeps = split.longest_first();
+    sleeps.retain(|(part, time)| {
+        matches!(part, Part::Waiting(r) if r.is_sleep()) && is_visible(time)
+    });
+    let sleeps = sleeps.into_iter().map(|(part, time)| share(&part.key(), Some(time)));
+    let room = width.saturating_sub(LABEL_WIDTH + 1);
     let count = |count: Option<u64>| count.map_or(ABSENT.into(), |count| count.to_string());
     let [all, timer, irq, task] =
         [usage.wakeups, usage.wakeups_timer, usage.wakeups_irq, usage.wakeups_task].map(count);
     let woken = format!("{all}: timer {timer}, irq {irq}, task {task}");
-    [labelled("time", split), labelled("", legend), labelled("woken", [woken.into()])]
+    [
+        labelled("time", [fitting(times.into_iter().flatten(), room).into()]),
+        labelled("sleep", [fitting(sleeps, room).into()]),
+        labelled("woken", [woken.into()]),
+    ]
+}
+
+/// The first of `figures` that fit in `room` whole.
+fn fitting(figures: impl Iterator<Item = String>, room: usize) -> String {
+    let mut figures: Vec<_> = figures.collect();
+    while figures.join("  ").len() > room {
+        figures.pop();
+    }
+    if figures.is_empty() { ABSENT.into() } else { figures.join("  ") }
 }
 
 /// On-CPU time by frequency, fastest first, in bands that are wide enough to fit `height`.

@@ -20,6 +20,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("Left Right, [ ]", "One interval back or on; 60 of them"),
     ("{ }", "The first interval; the last"),
     ("Enter", "Hide or show the detail pane"),
+    ("w", "Why: where the row's time went, and whom it waited for"),
     ("f, 1", "Findings, notices and what is not measured; all CPUs"),
     ("? h F1, q F10", "This help; quit"),
 ];
@@ -109,6 +110,7 @@ fn on_table(view: &mut View, key: KeyCode) -> Option<Request> {
         Char('q') | F(10) => return Some(Request::Quit),
         Char('?' | 'h') | F(1) => view.page = Some(Page::Help),
         Char('f') => view.page = Some(Page::Findings),
+        Char('w') => (view.followed, view.page) = (Some(view.subject()?.clone()), Some(Page::Why)),
         Char('1') => view.page = Some(Page::Cpus),
         Char('/' | '\\') | F(3 | 4) => view.is_typing = true,
         Esc => (view.is_typing, view.search, view.followed) = Default::default(),

@@ -5,6 +5,7 @@
 
 mod cpus;
 mod detail;
+mod headline;
 mod keys;
 mod pages;
 mod rows;
@@ -14,6 +15,7 @@ mod terminal;
 mod tests;
 mod timeline;
 mod view;
+mod waits;
 
 pub use self::terminal::{Feed, Inbox, show};
 pub use self::timeline::{Moment, Moments, Recording};

@@ -1,4 +1,4 @@
-//! Text that covers the screen: help, findings and the table of CPUs.
+//! Text that covers the screen: help, findings, `why` and the table of CPUs.
 
 use ratatui::style::Stylize;
 use ratatui::text::Line;
@@ -7,21 +7,23 @@ use super::keys::HELP;
 use super::timeline::FINDINGS_SPAN;
 use super::view::View;
 use crate::output::text::plain;
+use crate::why::{Graph, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Page {
     Help,
     Findings,
+    Why,
     Cpus,
 }
 
 const COLUMN_HELP: &[(&str, &str)] = &[
     ("MHZ +-", "Effective frequency while on a CPU, and its error"),
-    ("RUN% WAIT%", "On a CPU; runnable but not on one. 100 is one thread"),
-    ("BLOCK%", "In uninterruptible sleep, usually for a disk"),
+    ("RUN% WAIT%", "On a CPU; kept from one by tasks or a quota. 100: a thread"),
+    ("BLOCK%, SLEEP", "In uninterruptible sleep; what it slept in most"),
     ("IDLE%", "Wall time in which no thread ran or was runnable"),
-    ("MAXWAIT, THROT%", "The longest wait for a CPU; time held back by a quota"),
-    ("-", "Not measured"),
+    ("P99, MAXWAIT", "Waits for a CPU: a bound on 99 in 100; the longest"),
+    ("THROT%, -", "Time held back by a quota; not measured"),
 ];
 
 impl Page {
@@ -58,12 +60,25 @@ impl Page {
                     reasons.map(|(what, why)| format!("{what}: {why}")).collect(),
                 );
             }
+            (Self::Why, Some(_)) => return why(view, width),
             (Self::Cpus, Some(moment)) => return super::cpus::table(&moment.interval),
             (_, None) => {}
         }
         lines.pop();
         lines
     }
+}
+
+/// What `procfreq why` says about the selected row, in the intervals that findings are drawn from.
+fn why(view: &View, width: usize) -> Vec<Line<'static>> {
+    let Some(row) = view.subject() else { return Vec::new() };
+    let mut graph = Graph::default();
+    view.timeline.history(FINDINGS_SPAN).into_iter().for_each(|interval| graph.add(interval));
+    let lines = match graph.explain(&Target::of_row(view.options.kind, row)) {
+        Ok(answer) => answer.lines(width),
+        Err(cause) => wrap(&format!("In the last {}, {cause}.", graph.span), width),
+    };
+    lines.into_iter().map(Line::from).collect()
 }
 
 /// Like [`wrap`], in `height` lines at most. A cut falls between words, and is marked.

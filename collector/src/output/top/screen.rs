@@ -7,17 +7,17 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span as Piece, Text};
 use ratatui::widgets::Widget;
 
-use super::pages::excerpt;
+use super::pages::Page;
 use super::timeline::Moment;
 use super::view::View;
-use super::{cpus, detail, rows};
+use super::{cpus, detail, headline, rows};
 use crate::output::columns::Span;
 use crate::output::prose::{busy, describe};
 use crate::output::text::{plain, tail};
 use crate::record::RowKind;
 
 /// The detail pane gives way to the table on a screen that is lower or narrower than this.
-const DETAIL_NEEDS: (u16, u16) = (70, 20);
+const DETAIL_NEEDS: (u16, u16) = (70, 22);
 const MAX_HOST_WIDTH: usize = 24;
 
 pub fn draw(view: &mut View, buffer: &mut Buffer, has_colour: bool) {
@@ -42,11 +42,12 @@ pub fn draw(view: &mut View, buffer: &mut Buffer, has_colour: bool) {
             Length(1),
             Length(1),
             Fill(1),
-            Length(if has_detail { detail::HEIGHT } else { 0 }),
+            Length(if has_detail { detail::height(size.height) } else { 0 }),
         ])
         .areas(body);
         Text::from(strip).render(top, buffer);
-        alert(view, moment, warning.width.into()).render(warning, buffer);
+        let alert = headline::line(&interval.troubles(), view.findings(), warning.width.into());
+        Line::from(alert.unwrap_or_default()).yellow().render(warning, buffer);
         draw_tabs(view, tabs, buffer);
         if has_detail {
             detail::draw(view, interval, pane, buffer);
@@ -102,19 +103,6 @@ fn draw_header(view: &View, area: Rect, buffer: &mut Buffer) {
     Line::from_iter(parts.into_iter().flat_map(|part| [part, "  ".into()])).render(left, buffer);
 }
 
-/// The one thing that most needs saying: a fault in the measurement, or the costliest finding.
-fn alert(view: &View, moment: &Moment, width: usize) -> Text<'static> {
-    let findings = view.findings().iter().map(|finding| finding.message.clone());
-    let mut all =
-        moment.interval.troubles().into_iter().map(|notice| notice.message).chain(findings);
-    let Some(first) = all.next() else { return Text::default() };
-    let count = match all.count() {
-        0 => String::new(),
-        more => format!("(1 of {}) ", more + 1),
-    };
-    Text::from_iter(excerpt([format!("! {count}{first}")], width, 1)).yellow()
-}
-
 fn draw_tabs(view: &View, area: Rect, buffer: &mut Buffer) {
     let tab = |kind: RowKind| {
         let name = match kind {
@@ -141,15 +129,16 @@ fn footer(view: &View) -> Line<'static> {
         (true, false) => "play",
     };
     let hints: &[(&str, &str)] = match (view.page, view.is_typing) {
-        (Some(_), _) => &[("Esc", "back"), ("↑↓", "scroll")],
+        (Some(Page::Help), _) => &[("Esc", "back"), ("↑↓", "scroll")],
+        (Some(_), _) => &[("Esc", "back"), ("↑↓", "scroll"), ("←→", "step"), ("Space", pause)],
         (None, true) => &[("Enter", "done"), ("Esc", "clear")],
         (None, false) => &[
             ("?", "help"),
             ("Tab", "view"),
             ("/", "filter"),
-            ("<>", "sort"),
             ("←→", "step"),
             ("Space", pause),
+            ("w", "why"),
             ("f", "findings"),
             ("q", "quit"),
         ],

@@ -13,8 +13,8 @@ use super::screen::draw;
 use super::timeline::Moment;
 use super::view::{Options, View};
 use crate::record::{
-    CgroupKeys, Cpu, Finding, FindingKind, Frequency, Interval, MhzSource, Notice, Origin, Row,
-    RowKind, Start, Summary, Usage,
+    CgroupKeys, Cpu, EndedBy, Finding, FindingKind, Frequency, Interval, MhzSource, Notice, Origin,
+    Reason, Row, RowKind, Start, Summary, Usage, Wait,
 };
 use crate::units::{CpuId, Cycles, Nanos};
 
@@ -34,6 +34,8 @@ fn row(pid: u32, comm: &str, cgroup: &str, mhz: u64, run: u64, wait: u64) -> Row
         frequency: frequency(mhz, ms(run)),
         run_ns: Some(ms(run)),
         runq_ns: Some(ms(wait)),
+        runq_wake_ns: Some(Nanos::ZERO),
+        sleep_ns: [(Reason::Socket, ms(1000 - run - wait))].into(),
         runq_max_ns: Some(ms(wait.min(4))),
         blocked_ns: Some(Nanos::ZERO),
         idle_ns: Some(ms(1000 - run - wait)),
@@ -60,6 +62,24 @@ fn moment(seq: u64, cpus: u32) -> Moment {
         row(77, "日本語の名", "/", 1200, 3, 0),
     ];
     processes.extend((shared > 0).then(|| row(9001, "backup", "/cron", mhz, 450, 500)));
+    let waited = |reason, time: u64, on: &Row| Wait {
+        pid: Some(812),
+        comm: processes[0].comm.clone(),
+        cgroup: processes[0].cgroup.cgroup.clone(),
+        reason,
+        syscall: reason.is_sleep().then(|| "recvfrom".into()),
+        cpu: (!reason.is_sleep()).then_some(CpuId(0)),
+        on: Some(EndedBy::Task),
+        on_pid: on.pid,
+        on_comm: on.comm.clone(),
+        on_cgroup: on.cgroup.cgroup.clone(),
+        wait_ns: ms(time),
+        waits: time / 4,
+        wait_max_ns: ms(4),
+        ..Wait::default()
+    };
+    let mut waits = vec![waited(Reason::Socket, 100, &processes[1])];
+    waits.extend(processes.get(3).map(|backup| waited(Reason::Cpu, shared, backup)));
     let thread = |row: &Row| Row { tid: row.pid, ..row.clone() };
     let cgroup = |row: &Row| Row { pid: None, comm: None, ..row.clone() };
     let cpu = |n: u32| {
@@ -90,6 +110,7 @@ fn moment(seq: u64, cpus: u32) -> Moment {
             ..Summary::default()
         },
         cpus,
+        waits,
         notices: Vec::from_iter(
             (seq == 3).then(|| Notice::new("cpu_offline", "CPU 4 went offline")),
         ),
@@ -109,9 +130,8 @@ fn live(cpus: u32) -> View {
     view
 }
 
-/// Presses some keys, and returns the screen after the last.
-fn after(view: &mut View, keys: &[KeyCode], size: (u16, u16)) -> Buffer {
-    let finding = Finding {
+fn finding() -> Finding {
+    Finding {
         program: None,
         processes: None,
         began_at: None,
@@ -121,16 +141,20 @@ fn after(view: &mut View, keys: &[KeyCode], size: (u16, u16)) -> Buffer {
         cost_ns: ms(4000),
         message: "postgres (pid 812) waited 4.00s for CPU 0 and ran 5.00s, while backup (pid 9001) held that CPU.".into(),
         pid: Some(812),
-        comm: None,
+        comm: Some("postgres".into()),
         cgroup: None,
         culprit_pid: Some(9001),
-        culprit_comm: None,
-    };
+        culprit_comm: Some("backup".into()),
+    }
+}
+
+/// Presses some keys, and returns the screen after the last.
+fn after(view: &mut View, keys: &[KeyCode], size: (u16, u16)) -> Buffer {
     let mut screen = Buffer::empty(Rect::new(0, 0, size.0, size.1));
     for key in [KeyCode::Null].iter().chain(keys) {
         press(view, (*key).into());
         // The snapshots are of the layout, and should outlast a change in the wording of findings.
-        view.findings = Some((view.timeline.position(), vec![finding.clone()]));
+        view.findings = Some((view.timeline.position(), vec![finding()]));
         screen.reset();
         draw(view, &mut screen, true);
     }
@@ -186,6 +210,50 @@ fn the_selection_follows_its_process() {
     assert!(before_it_began.contains("No row in this interval"), "{before_it_began}");
 }
 
+/// The screen at 80×24 for one interval that `change` has altered.
+fn screen_of(change: impl FnOnce(&mut Interval), keys: &[KeyCode]) -> String {
+    let (mut view, mut moment) = (View::new(Options::default(), true), moment(1, 2));
+    change(&mut moment.interval);
+    view.receive(moment);
+    text(&after(&mut view, keys, (80, 24)))
+}
+
+fn processes(interval: &mut Interval) -> &mut Vec<Row> {
+    interval.rows.get_mut(&RowKind::Process).unwrap()
+}
+
+#[test]
+fn an_idle_cpu_that_wakes_is_not_shown_as_a_wait() {
+    let waking = |interval: &mut Interval| {
+        let usage = &mut processes(interval)[0].usage;
+        (usage.run_ns, usage.runq_ns, usage.runq_wake_ns) =
+            (Some(ms(300)), Some(ms(600)), Some(ms(600)));
+    };
+    let screen = screen_of(waking, &[]);
+    assert!(screen.contains("run 30.0%  wait 0.0%  CPU waking 60.0%"), "{screen}");
+    assert!(screen.lines().any(|line| line.starts_with("wait ") && line.contains('▁')), "{screen}");
+    assert_eq!(screen.matches("60.0").count(), 1, "{screen}");
+}
+
+#[test]
+fn the_selection_passes_a_process_with_rows_in_two_cgroups() {
+    let split = |interval: &mut Interval| {
+        let extra = row(812, "postgres", "/other", 3000, 100, 0);
+        processes(interval).push(Row { other_cgroup: Some(true), ..extra });
+    };
+    assert!(screen_of(split, &[Down]).contains("in /other ─"));
+    assert!(screen_of(split, &[Down, Down]).contains("\n 4100200 "));
+}
+
+#[test]
+fn why_stays_with_its_row_through_time() {
+    let mut view = live(2);
+    let screen = text(&after(&mut view, &[Char('w')], (80, 24)));
+    assert!(screen.contains("postgres (pid 812)") && screen.contains("behind backup"), "{screen}");
+    let screen = text(&after(&mut view, &[Esc, Down, Char('w'), Char('{')], (80, 24)));
+    assert!(screen.contains("no process with the ID 9001"), "{screen}");
+}
+
 #[test]
 fn a_pause_holds_the_screen_and_not_the_collection() {
     let mut view = live(2);
@@ -216,11 +284,25 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, ..crate::testing::seeded() })]
 
     #[test]
+    fn at_80_columns_the_headline_keeps_its_culprit(victim in "[a-z日 ]{1,90}", culprit in "[A-Z]{1,20}", more in 0..30usize) {
+        let finding = Finding {
+            message: format!("{victim} waited for a long time, and for all that time it was behind {culprit} (pid 4100200)."),
+            comm: Some(victim),
+            culprit_comm: Some(culprit.clone()),
+            culprit_pid: Some(4_100_200),
+            ..finding()
+        };
+        let line = super::headline::line(&[], &vec![finding; more + 1], 80).unwrap();
+        prop_assert!(unicode_width::UnicodeWidthStr::width(&*line) <= 80, "{}", line);
+        prop_assert!(line.ends_with(&format!(" {culprit} (pid 4100200)")), "{}", line);
+    }
+
+    #[test]
     fn no_size_or_key_panics_or_lets_a_control_character_out(
         size in (0..130u16, 0..40u16),
         cpus in prop::sample::select(vec![0, 1, 7, 40, 300]),
         keys in prop::collection::vec(prop::sample::select(Vec::from_iter(
-            "?f1/ HIPMN<>[]{}\x1b".chars().map(Char).chain([Down, End, Enter, Esc, Left, Tab])
+            "?fw1/ HIPMN<>[]{}\x1b".chars().map(Char).chain([Down, End, Enter, Esc, Left, Tab])
         )), 0..8),
     ) {
         let screen = after(&mut live(cpus), &keys, size);

@@ -10,9 +10,9 @@ use crate::analysis::Analysis;
 use crate::record::{Filter, Finding, Interval, Origin, Start};
 
 const MAX_MOMENTS: usize = 600;
-/// Rows and CPUs in all the moments that are kept.
+/// Rows, waits and CPUs in all the moments that are kept.
 const MAX_RECORDS: usize = 20_000;
-/// Findings are drawn from this many intervals, so that they do not flicker.
+/// Findings, waits and `why` are drawn from this many intervals, so that they do not flicker.
 pub const FINDINGS_SPAN: usize = 10;
 
 /// An interval, and the run that it belongs to.
@@ -25,7 +25,8 @@ pub struct Moment {
 
 impl Moment {
     fn records(&self) -> usize {
-        self.interval.rows.values().map(Vec::len).sum::<usize>() + self.interval.cpus.len()
+        let Interval { rows, waits, cpus, .. } = &self.interval;
+        rows.values().map(Vec::len).sum::<usize>() + waits.len() + cpus.len()
     }
 }
 

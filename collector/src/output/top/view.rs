@@ -151,10 +151,14 @@ impl View {
     /// The place of the selected row in [`Self::rows`]. A followed task that sleeps has none.
     pub fn selected(&self) -> Option<usize> {
         let kind = self.options.kind;
-        let is_selected = |row: &Row| {
-            self.followed.as_ref().is_none_or(|followed| followed.id(kind) == row.id(kind))
-        };
+        let is_selected =
+            |row: &Row| self.followed.as_ref().is_none_or(|followed| is_same(kind, followed, row));
         self.rows().into_iter().position(is_selected)
+    }
+
+    /// The row that the detail pane and `why` are about.
+    pub fn subject(&self) -> Option<&Row> {
+        self.followed.as_ref().or_else(|| Some(*self.rows().first()?))
     }
 
     pub fn move_selection(&mut self, by: isize) {
@@ -164,10 +168,20 @@ impl View {
     }
 }
 
+/// Whether two rows are one line of the table. A process has a line for each of its cgroups.
+pub fn is_same(kind: RowKind, a: &Row, b: &Row) -> bool {
+    let is_extra = |row: &Row| row.other_cgroup == Some(true);
+    is_extra(a) == is_extra(b)
+        && (!is_extra(a) || a.cgroup.cgroup == b.cgroup.cgroup)
+        && a.id(kind) == b.id(kind)
+}
+
 /// Whether a name or an ID of `row` holds `search`, which is in lower case.
 fn holds(row: &Row, search: &str) -> bool {
     let keys = &row.cgroup;
-    let mut names = [&row.comm, &keys.cgroup, &keys.pod, &keys.pod_namespace].into_iter().flatten();
+    let mut names = [&row.comm, &row.program, &keys.cgroup, &keys.pod, &keys.pod_namespace]
+        .into_iter()
+        .flatten();
     search.is_empty()
         || names.any(|name| plain(name).to_lowercase().contains(search))
         || [row.pid, row.tid].into_iter().flatten().any(|id| id.to_string() == search)
