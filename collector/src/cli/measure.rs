@@ -198,7 +198,7 @@ fn check_pids(pids: &[u32]) -> Result<()> {
     Ok(())
 }
 
-fn parse_interval(text: &str) -> Result<Duration, String> {
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(10)..=Duration::from_secs(3600);
     Some(parse_duration(text)?)
         .filter(|interval| range.contains(interval))

@@ -12,6 +12,7 @@ pub mod stream;
 mod top;
 mod verbose;
 mod watch;
+mod why;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ pub struct Cli {
 enum Command {
     /// One report for each interval, until stopped. This is the default
     Watch(watch::Args),
+    /// Where one service's time went, and whom it waited for, live or over recordings
+    Why(why::Args),
     /// One report for a command and all its descendants
     Run(run::Args),
     /// Frequency, idle states, power and heat of CPUs, cores and packages
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command.unwrap_or(Command::Watch(cli.watch)) {
         Command::Watch(args) => watch::run(args),
         Command::Run(args) => run::run(args, &mut status),
+        Command::Why(args) => why::run(args),
         Command::Cpus(args) => cpus::run(args),
         Command::Top(args) => top::run(args),
         Command::Report(args) => report::run(args),

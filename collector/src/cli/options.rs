@@ -198,7 +198,7 @@ fn parse_sort(key: &str) -> Result<&'static Column, String> {
 }
 
 /// Takes a path as records show it, or as it appears under `/sys/fs/cgroup`.
-fn parse_cgroup(path: &str) -> Result<String, String> {
+pub fn parse_cgroup(path: &str) -> Result<String, String> {
     let mut parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
     if let ["sys", "fs", "cgroup", rest @ ..] = &parts[..] {
         let is_mount = matches!(rest, ["unified" | "cpu" | "cpu,cpuacct", ..]);

@@ -29,12 +29,8 @@ pub struct Args {
     /// Recordings, plain or in gzip. - is the standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Leave out what ended before this time: RFC 3339 (UTC without an offset), or such as 10m for ten minutes ago
-    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
-    since: Option<Timestamp>,
-    /// Leave out what ended after this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
-    until: Option<Timestamp>,
+    #[command(flatten)]
+    window: Window,
     /// Compare CPU time with this earlier recording, by name or by cgroup
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -45,6 +41,26 @@ pub struct Args {
     rows: RowOptions,
     #[command(flatten)]
     output: OutputOptions,
+}
+
+/// The part of some recordings to read.
+#[derive(clap::Args, Debug)]
+pub struct Window {
+    /// Leave out what ended before this time: RFC 3339 (UTC without an offset), or such as 10m for ten minutes ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    pub since: Option<Timestamp>,
+    /// Leave out what ended after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    pub until: Option<Timestamp>,
+}
+
+impl Window {
+    pub fn check(&self) -> Result<()> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
+            bail!(BadUsage("--since is later than --until".into()));
+        }
+        Ok(())
+    }
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -60,7 +76,8 @@ pub fn run(mut args: Args) -> Result<()> {
     let read_baseline =
         |path| Report::read(std::slice::from_ref(path), &query).context("--baseline");
     let baseline = args.baseline.as_ref().map(read_baseline).transpose()?;
-    let (since, until, wants_timeline) = (args.since, args.until, args.html.is_some());
+    let (since, until, wants_timeline) =
+        (args.window.since, args.window.until, args.html.is_some());
     let Report { mut hosts, samples, mut notes } =
         Report::read(&args.files, &Query { since, until, wants_timeline, ..query })?;
 
@@ -94,9 +111,7 @@ impl Args {
         if self.files.iter().chain(&self.baseline).filter(|path| is_stream(path)).count() > 1 {
             bail!(BadUsage("the standard input can be read only once; name `-` once".into()));
         }
-        if self.since.zip(self.until).is_some_and(|(since, until)| since > until) {
-            bail!(BadUsage("--since is later than --until".into()));
-        }
+        self.window.check()?;
         // `report --html a.jsonl b.jsonl` must not destroy a recording.
         if let Some(path) = self.html.as_ref().filter(|path| !is_stream(path) && path.is_file()) {
             let mut head = Vec::new();

@@ -10,6 +10,7 @@ use serde_with::{Map, Same};
 use super::fields::{ENVELOPE, Fields};
 use super::text::is_unsafe;
 use crate::record::{Interval, Line, Origin, Record, RecordType, Start, Timestamp};
+use crate::units::Nanos;
 
 const USUAL_LINE_BYTES: usize = 1024;
 
@@ -40,6 +41,20 @@ impl JsonLines {
         self.write_line(
             out,
             &Line { record, ts, seq: None, interval_ns: None, origin: &self.origin },
+        )
+    }
+
+    /// Writes a sum over the `length` that ended at `ts`.
+    pub fn write_total(
+        &self,
+        out: &mut impl Write,
+        ts: Timestamp,
+        length: Nanos,
+        record: Record,
+    ) -> io::Result<()> {
+        self.write_line(
+            out,
+            &Line { record, ts, seq: None, interval_ns: Some(length), origin: &self.origin },
         )
     }
 

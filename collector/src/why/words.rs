@@ -121,6 +121,12 @@ impl<'a> Writer<'_, 'a> {
     fn tree(&mut self, split: &Split<'a>, depth: usize) {
         if let Some(count) = self.threads(split) {
             self.answer.tree.push((depth, None, format!("of the time of {count} threads:")));
+        } else if split.total().share_of(self.span) < Some(0.8) {
+            self.answer.tree.push((
+                depth,
+                None,
+                format!("of the {} in which it was seen:", split.total()),
+            ));
         }
         let (total, whole) = (split.total(), split.outside_cycles());
         let is_shown = |part: &&Part| {

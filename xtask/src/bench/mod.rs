@@ -21,8 +21,8 @@ use clap::ValueEnum;
 
 use crate::shell::{Run, apt_install, as_root, build, cargo, release_binary};
 
-const PACKAGES: [&str; 7] =
-    ["jq", "libbpf-tools", "linux-perf", "procps", "redis-tools", "sysstat", "time"];
+const PACKAGES: [&str; 6] =
+    ["libbpf-tools", "linux-perf", "procps", "redis-tools", "sysstat", "time"];
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -44,7 +44,7 @@ enum Suite {
     Counters,
     /// Start-up time, memory, and CPU time beside many threads
     Collector,
-    /// `report` on 100 MB and 1 GB, against jq
+    /// `report` on few long tasks and on many short ones, against DuckDB
     Report,
     /// `watch`, `top`, a scrape, `cpus`, `doctor` and `run`, at a usual size and ten times that
     Interfaces,
@@ -72,6 +72,9 @@ pub fn run(args: Args) -> Result<()> {
         <[PathBuf; 5]>::try_from(args.programs)
     else {
         apt_install(&PACKAGES)?;
+        if args.suites.is_empty() || args.suites.contains(&Suite::Report) {
+            report::duckdb()?;
+        }
         let programs = [
             release_binary("procfreq")?,
             release_binary("workload")?,

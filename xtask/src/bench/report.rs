@@ -1,7 +1,8 @@
-//! `report` on large recordings, against jq adding up one key.
+//! `report` on large recordings, against DuckDB's sums for each process.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,48 +11,79 @@ use anyhow::{Context, Result};
 use super::cost::{Cost, costs, growth};
 use super::crowd::Crowd;
 use super::{Bench, compare};
-use crate::shell::Run;
+use crate::shell::{Run, once};
 
 const PROCESSES: usize = 200;
 const INTERVAL_MS: u64 = 100;
-const FILES: [(&str, u64); 2] = [("100MB", 100_000_000), ("1GB", 1_000_000_000)];
-const SUM: &str = "reduce (inputs | .run_ns // 0) as $time (0; . + $time)";
+const SUMS: &str = "SELECT process_key, any_value(comm), sum(run_ns) AS run, sum(runq_ns), \
+    sum(blocked_ns), sum(idle_ns), sum(cycles), sum(measured_ns), sum(switches), sum(wakeups) \
+    FROM read_ndjson('FILE') WHERE type = 'process' GROUP BY process_key ORDER BY run DESC";
+
+/// Installs DuckDB under `target` if it is not there. Debian has no package of it.
+pub fn duckdb() -> Result<PathBuf> {
+    let prefix = std::path::absolute("target/duckdb")?;
+    once(&prefix, || {
+        let create = ["create", "-qy", "-c", "conda-forge", "duckdb-cli", "-p"];
+        Command::new("micromamba")
+            .args(create)
+            .arg(prefix.join("env"))
+            .run()
+            .context("DuckDB needs micromamba")
+    })?;
+    Ok(prefix.join("env/bin/duckdb"))
+}
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let recording = record(bench)?;
-    for (name, size) in FILES {
-        repeat(&recording, File::create(bench.scratch.join(name))?, size)?;
-    }
-    let (procfreq, [small, large]) = (bench.procfreq.to_string_lossy(), FILES.map(|file| file.0));
-    let report = |file, option, value| [&*procfreq, "report", file, option, value];
-    let json = |file| report(file, "--format", "json");
-    let table = |file| report(file, "--format", "table");
-    let html = |file| report(file, "--html", "-");
-    let confined = |file| [&["taskset", "-c", "0"][..], &json(file)].concat();
-    let lines: [&[&str]; 9] = [
-        &["jq", "-n", SUM, small],
-        &json(small),
-        &json(large),
-        &table(small),
-        &table(large),
-        &html(small),
-        &html(large),
-        &confined(small),
-        &confined(large),
-    ];
-    let [jq, ours @ ..] = costs(bench, bench.rounds.div_ceil(3), lines)?;
+    measure(bench, "few long tasks", &record(bench)?, 100)?;
+    let mut forks = Command::new(&bench.workload)
+        .args(["forks", "1000000"])
+        .stdout(std::process::Stdio::null())
+        .spawn()?;
+    let recording =
+        Command::new(&bench.procfreq).args(["-n", "5", "-i", &format!("{INTERVAL_MS}ms")]).text();
+    forks.kill()?;
+    forks.wait()?;
+    measure(bench, "many short tasks", &recording?, 20)
+}
 
-    println!("jq reads {small} only, in {:.1} MB; for {large} its time is scaled up", jq.peak_mb);
-    let forms = ["JSON", "a table", "HTML", "JSON, on one CPU"];
-    for (form, pair) in forms.iter().zip(ours.as_chunks::<2>().0) {
-        for ((name, size), Cost { wall_ms, cpu_ms, peak_mb }) in FILES.iter().zip(pair) {
-            let what = format!("{name} as {form} ({cpu_ms:.0} ms of CPU, {peak_mb:.1} MB)");
-            let peer = ("jq", jq.wall_ms * (size / FILES[0].1) as f64);
-            compare(&what, "ms", *wall_ms, peer, Some(0.1).filter(|_| *name == large));
+/// On `megabytes` of the recording, and on ten times that.
+fn measure(bench: &Bench, shape: &str, recording: &str, megabytes: u64) -> Result<()> {
+    let files = [megabytes, 10 * megabytes].map(|size| (format!("{size}MB"), size * 1_000_000));
+    for (name, size) in &files {
+        repeat(recording, File::create(bench.scratch.join(name))?, *size)?;
+    }
+    let (procfreq, duckdb) = (bench.procfreq.to_string_lossy(), duckdb()?);
+    let [small, large] = files.each_ref().map(|(name, _)| name.as_str());
+    let queries = [small, large].map(|file| SUMS.replace("FILE", file));
+    let duckdb = duckdb.to_string_lossy();
+    let peer = |index: usize| [&*duckdb, "-jsonlines", "-c", &queries[index]];
+    let report = |file, option, value| [&*procfreq, "report", file, option, value];
+    let lines = [
+        peer(0).to_vec(),
+        peer(1).to_vec(),
+        report(small, "--format", "json").to_vec(),
+        report(large, "--format", "json").to_vec(),
+        report(small, "--format", "table").to_vec(),
+        report(large, "--format", "table").to_vec(),
+        report(small, "--html", "-").to_vec(),
+        report(large, "--html", "-").to_vec(),
+    ];
+    let costs = costs(bench, bench.rounds.div_ceil(3), lines.each_ref().map(Vec::as_slice))?;
+    let (peers, ours) = costs.split_at(2);
+
+    for (form, pair) in ["JSON", "a table", "HTML"].iter().zip(ours.as_chunks::<2>().0) {
+        for (((name, _), Cost { wall_ms, cpu_ms, peak_mb }), peer) in
+            files.iter().zip(pair).zip(peers)
+        {
+            let what =
+                format!("{shape}, {name} as {form} ({cpu_ms:.0} ms of CPU, {peak_mb:.1} MB)");
+            let peer_name =
+                format!("DuckDB ({:.0} ms of CPU, {:.1} MB)", peer.cpu_ms, peer.peak_mb);
+            compare(&what, "ms", *wall_ms, (&peer_name, peer.wall_ms), Some(1.0));
         }
         growth(form, pair.map(|cost| cost.wall_ms), pair.map(|cost| cost.peak_mb));
     }
-    FILES.iter().try_for_each(|(name, _)| Ok(std::fs::remove_file(bench.scratch.join(name))?))
+    files.iter().try_for_each(|(name, _)| Ok(std::fs::remove_file(bench.scratch.join(name))?))
 }
 
 fn record(bench: &Bench) -> Result<String> {
@@ -61,6 +93,7 @@ fn record(bench: &Bench) -> Result<String> {
 }
 
 /// Writes a recording's intervals over and over, with new times and numbers, up to `size` bytes.
+/// A process that exited is another one each time.
 fn repeat(recording: &str, file: File, size: u64) -> Result<()> {
     let (start, rest) = recording.split_once('\n').context("the recording is empty")?;
     let around_stamp = |line| {
@@ -77,8 +110,12 @@ fn repeat(recording: &str, file: File, size: u64) -> Result<()> {
         let (hour, minute, second) = (ms / 3_600_000, ms / 60_000 % 60, ms / 1_000 % 60);
         let ts = format!("2027-01-01T{hour:02}:{minute:02}:{second:02}.{:03}Z", ms % 1_000);
         let stamp = format!(r#""ts":"{ts}","seq":{seq},"#);
+        let renamed = |head: &str| match head.contains(r#""exited":true"#) {
+            true => head.replacen(r#""process_key":""#, &format!(r#""process_key":"{seq}"#), 1),
+            false => head.to_owned(),
+        };
         let text: String =
-            interval.iter().flat_map(|&(head, tail)| [head, &stamp, tail, "\n"]).collect();
+            interval.iter().map(|&(head, tail)| renamed(head) + &stamp + tail + "\n").collect();
         out.write_all(text.as_bytes())?;
         written += text.len() as u64;
         if written >= size {
