@@ -166,6 +166,7 @@ fn conclude(
         signal: ended.status.signal(),
         real_ns: ended.real.into(),
         processes: tree().count() as u64 + exits_without_rows,
+        wall: Default::default(),
         usage: Usage { user_ns: Some(ended.user.into()), sys_ns: Some(ended.sys.into()), ..usage },
     };
 

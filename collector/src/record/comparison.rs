@@ -1,5 +1,7 @@
 //! The record of `report --baseline`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -31,13 +33,49 @@ pub struct Comparison {
     pub steal_change_ns: Option<i64>,
     pub baseline_mhz: Option<u64>,
     pub mhz: Option<u64>,
+    #[serde(flatten)]
+    pub wall: WallChange,
+}
+
+/// The keys on wall time, which the comparison of a whole command has.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct WallChange {
+    /// Mean wall time in the baseline.
+    pub baseline_real_ns: Option<Nanos>,
+    /// Mean wall time now.
+    pub real_ns: Option<Nanos>,
+    pub real_change_ns: Option<i64>,
+    /// A change of wall time no larger than this is inconclusive.
+    pub real_margin_ns: Option<Nanos>,
+    /// Whether it took `more` or `less` wall time.
+    pub real_verdict: Option<Verdict>,
+    /// The parts that add up to `real_change_ns`: `work`, `clock`, `steal`, `cpu_wait`,
+    /// `parallelism`, and `sleep_` with each reason. Estimates.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub real_parts_ns: BTreeMap<String, i64>,
+    /// A part no larger than its margin is inconclusive.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub real_part_margins_ns: BTreeMap<String, Nanos>,
+}
+
+impl WallChange {
+    /// Each part's name, change and margin, the largest first.
+    pub fn parts(&self) -> Vec<(&str, i64, Nanos)> {
+        let both = self.real_parts_ns.iter().zip(self.real_part_margins_ns.values());
+        let mut parts: Vec<_> =
+            both.map(|((name, &part), &margin)| (&**name, part, margin)).collect();
+        parts.sort_by_key(|(_, part, _)| std::cmp::Reverse(part.unsigned_abs()));
+        parts
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Verdict {
-    /// It used more CPU time than in the baseline.
+    /// It took more time than in the baseline.
     More,
     Less,
     Inconclusive,
@@ -54,6 +92,16 @@ pub enum Per {
     Run,
     /// One second of a recording.
     Second,
+}
+
+impl Verdict {
+    pub fn of_change(change: f64, margin: f64) -> Self {
+        match change {
+            _ if change.abs() <= margin => Self::Inconclusive,
+            0.0.. => Self::More,
+            _ => Self::Less,
+        }
+    }
 }
 
 impl Comparison {

@@ -13,6 +13,7 @@ mod json_schema;
 mod row;
 mod time;
 mod wait;
+mod wall;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub use self::comparison::{Comparison, Per, Verdict};
+pub use self::comparison::{Comparison, Per, Verdict, WallChange};
 pub use self::figure::{Figure, Figures, Text, Unit, Value};
 pub use self::filter::Filter;
 pub use self::frequency::{Frequency, MhzSource};
@@ -30,6 +31,7 @@ pub use self::json_schema::{JSON_SCHEMA, KEYS};
 pub use self::row::{CgroupKeys, Place, Row, RowKind, Usage, best_name};
 pub use self::time::Timestamp;
 pub use self::wait::{EndedBy, Policy, Reason, Wait};
+pub use self::wall::WallTime;
 use crate::units::Nanos;
 
 /// The value of `schema` in every record.
@@ -173,6 +175,8 @@ pub struct Command {
     pub real_ns: Nanos,
     /// How many processes the tree had.
     pub processes: u64,
+    #[serde(flatten)]
+    pub wall: WallTime,
     /// Its `user_ns` and `sys_ns` are those of the command and the descendants that were waited for.
     #[serde(flatten)]
     pub usage: Usage,

@@ -175,10 +175,9 @@ impl ReportBuilder {
                 host.report.start = Some(Start::clone(start));
                 return;
             }
-            Item::Standalone(
-                _,
-                Standalone::Total(..) | Standalone::Wait(_) | Standalone::Finding(_),
-            ) if run.has_interval_rows => {
+            Item::Standalone(_, Standalone::Wait(_) | Standalone::Finding(_))
+                if run.has_interval_rows =>
+            {
                 return;
             }
             Item::Standalone(ts, Standalone::Command(command)) => (ts, command.real_ns),
@@ -222,7 +221,9 @@ impl ReportBuilder {
                 if let Some(samples) = samples {
                     samples.add_total(origin, conversion.to, &row);
                 }
-                run.totals.add(conversion, *row);
+                if !run.has_interval_rows {
+                    run.totals.add(conversion, *row);
+                }
             }
             Item::Standalone(_, Standalone::Command(command)) => {
                 run.totals.end_repetition();

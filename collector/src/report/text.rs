@@ -11,7 +11,7 @@ use crate::output::json::JsonLines;
 use crate::output::prose::{describe, write_command};
 use crate::output::table::{ABSENT, Table, percent};
 use crate::output::text::plain;
-use crate::record::{Comparison, Record, Timestamp, Verdict};
+use crate::record::{Comparison, Record, Timestamp, Verdict, WallChange};
 use crate::units::Nanos;
 
 /// Below a comparison's table, this many changes are spelled out.
@@ -124,6 +124,7 @@ pub fn write_comparison_table(
     room: usize,
 ) -> io::Result<()> {
     let Some(first) = comparisons.first() else { return writeln!(out, "Nothing to compare.") };
+    write_wall_change(out, &first.wall, width)?;
     writeln!(out, "CPU time per {}, and the parts of its change", first.per)?;
     let align =
         |heading| if matches!(heading, "NAME" | "VERDICT") { Align::Left } else { Align::Right };
@@ -134,5 +135,32 @@ pub fn write_comparison_table(
         writeln!(out, "{} more changed less; --top N lists more", comparisons.len() - room)?;
     }
     writeln!(out)?;
-    comparison_sentences(comparisons).try_for_each(|sentence| writeln!(out, "{}", plain(sentence)))
+    comparison_sentences(comparisons)
+        .try_for_each(|sentence| writeln!(out, "{}", textwrap::fill(&plain(sentence), width)))
+}
+
+fn write_wall_change(out: &mut dyn Write, wall: &WallChange, width: usize) -> io::Result<()> {
+    let WallChange {
+        baseline_real_ns: Some(before),
+        real_ns: Some(after),
+        real_change_ns: Some(change),
+        real_margin_ns: Some(margin),
+        ..
+    } = *wall
+    else {
+        return Ok(());
+    };
+    writeln!(out, "Wall time per run, {before} to {after}, and the estimated parts of its change")?;
+    let mut grid = Grid::new([
+        ("PART", Align::Left),
+        ("CHANGE", Align::Right),
+        ("+-", Align::Right),
+        ("VERDICT", Align::Left),
+    ]);
+    for (name, change, margin) in [("wall time", change, margin)].into_iter().chain(wall.parts()) {
+        let verdict = Verdict::of_change(change as f64, margin.0 as f64);
+        grid.push([name.to_owned(), signed(change), margin.to_string(), verdict.to_string()]);
+    }
+    grid.write(out, width)?;
+    writeln!(out)
 }

@@ -1,14 +1,16 @@
 //! Before and after: how CPU time changed, and whether cycles or the clock did it.
+//! `wall.rs` does the same for a command's wall time.
 
 mod samples;
 #[cfg(test)]
 mod tests;
+mod wall;
 
 use anyhow::{Result, bail};
 
 pub use self::samples::Samples;
 use self::samples::{Moments, Name, Series, Side};
-use crate::record::{Comparison, Per, Verdict};
+use crate::record::{Comparison, Per, Verdict, WallChange};
 use crate::units::Nanos;
 
 /// CPU time is accounted to about this share, so a smaller change is never conclusive.
@@ -83,9 +85,7 @@ impl Pair<'_> {
             verdict: match found {
                 [None, _] => Verdict::New,
                 [_, None] => Verdict::Gone,
-                _ if change.abs() <= margin => Verdict::Inconclusive,
-                _ if change > 0.0 => Verdict::More,
-                _ => Verdict::Less,
+                _ => Verdict::of_change(change, margin),
             },
             message: String::new(),
             per: self.per,
@@ -98,6 +98,7 @@ impl Pair<'_> {
             steal_change_ns: None,
             baseline_mhz: mhz[0],
             mhz: mhz[1],
+            wall: WallChange::default(),
         };
 
         let mut causes = Vec::new();
@@ -134,7 +135,11 @@ impl Pair<'_> {
                 causes.push(format!("{} from steal", signed(by_steal as i64)));
             }
         }
-        comparison.message = sentence(&comparison, &causes);
+        if *name == Name::Command {
+            comparison.wall = self.wall_change(&comparison);
+        }
+        let sentences = [wall::sentence(&comparison.wall), Some(sentence(&comparison, &causes))];
+        comparison.message = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
         comparison
     }
 

@@ -31,6 +31,8 @@ pub struct Side {
     /// The number of repetitions, or of seconds.
     pub weight: f64,
     pub series: HashMap<Name, Series>,
+    /// One for each repetition, where the whole command is compared.
+    pub commands: Vec<Command>,
 }
 
 /// One name in all samples. In a sample that lacks it, it ran for no time.
@@ -83,6 +85,12 @@ impl Sum {
 }
 
 impl Moments {
+    pub fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut moments = Self::default();
+        values.for_each(|value| moments.add(value, 1.0));
+        moments
+    }
+
     fn add(&mut self, value: f64, weight: f64) {
         self.count += 1;
         self.values += weight * value;
@@ -147,6 +155,7 @@ impl Samples {
         let mut sample = self.open.remove(&run_of(origin)).unwrap_or_default();
         sample.extend(command.map(|command| (Name::Command, Sum::of(&command.usage))));
         self.repetitions.add(sample, 1.0);
+        self.repetitions.commands.extend(command.cloned());
     }
 
     /// Totals that no `command` followed are a repetition that was cut short or, if there is no

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::record::{Frequency, MhzSource, Origin, Row, RowKind, Usage};
+use crate::record::{Command, Frequency, MhzSource, Origin, Reason, Row, RowKind, Usage, WallTime};
 use crate::units::Cycles;
 
 const MS: i64 = 1_000_000;
@@ -75,8 +75,95 @@ fn recordings_of_different_lengths_are_compared_per_second() {
     assert!(compare(watch(1, "a"), repetitions(&[1], 3000)).is_err());
 }
 
+/// A command whose times are in ms. `own` is the part of `runq` that it caused itself.
+#[derive(Clone, Copy, Debug)]
+struct Job {
+    active: u64,
+    sleep: u64,
+    run: u64,
+    runq: u64,
+    own: u64,
+    mhz: u64,
+}
+
+const SERIAL: Job = Job { active: 1000, sleep: 0, run: 1000, runq: 0, own: 0, mhz: 3000 };
+
+fn commands(jobs: &[Job]) -> Samples {
+    let (mut samples, ms) = (Samples::default(), |ms| Nanos(ms * MS as u64));
+    for job in jobs {
+        let command = Command {
+            real_ns: ms(job.active + job.sleep),
+            wall: WallTime {
+                idle_reasons_ns_est: [(Reason::Timer, ms(job.sleep))].into(),
+                runq_own_ns_est: Some(ms(job.own)),
+                ..WallTime::default()
+            },
+            usage: Usage {
+                runq_ns: Some(ms(job.runq)),
+                idle_ns: Some(ms(job.sleep)),
+                ..row("job", job.run, job.mhz).usage
+            },
+            ..Command::default()
+        };
+        samples.end_repetition(&Origin::default(), Some(&command));
+    }
+    samples
+}
+
+#[test]
+fn each_cause_of_a_change_in_wall_time_is_named_alone() {
+    let parallel = Job { active: 500, ..SERIAL };
+    for (job, words) in [
+        (Job { sleep: 900, ..SERIAL }, ": +900ms from more sleep (timer). CPU"),
+        (parallel, ": -500ms from more parallelism. CPU"),
+        (Job { runq: 3000, own: 3000, ..parallel }, ": -500ms from more parallelism. CPU"),
+        (Job { active: 2000, run: 2000, ..SERIAL }, ": +1.00s from more work. CPU"),
+        (Job { active: 2000, run: 2000, mhz: 1500, ..SERIAL }, ": +1.00s from a slower clock. CPU"),
+        (Job { active: 2000, runq: 1000, ..SERIAL }, ": +1.00s from more waiting for a CPU. CPU"),
+    ] {
+        let message = only(commands(&[SERIAL]), commands(&[job])).message;
+        assert!(
+            message.starts_with("Wall time went from 1.00s") && message.contains(words),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn repetitions_narrow_the_margin_of_wall_time_only_if_they_agree() {
+    let verdict = |before: &[u64], after: &[u64]| {
+        let side = |sleeps: &[u64]| {
+            commands(&Vec::from_iter(sleeps.iter().map(|&sleep| Job { sleep, ..SERIAL })))
+        };
+        only(side(before), side(after)).wall.real_verdict.unwrap()
+    };
+    assert_eq!(verdict(&[0], &[100]), Verdict::Inconclusive);
+    assert_eq!(verdict(&[0, 5, 10], &[100, 105, 110]), Verdict::More);
+    assert_eq!(verdict(&[0, 100, 200], &[100, 200, 300]), Verdict::Inconclusive);
+}
+
+fn any_job() -> impl Strategy<Value = Job> {
+    (1..9000u64, 0..9000u64, 1..9000u64, 0..9000u64, 0..9000u64, 400..6000u64).prop_map(
+        |(active, sleep, run, denied, own, mhz)| Job {
+            active,
+            sleep,
+            run,
+            runq: denied + own,
+            own,
+            mhz,
+        },
+    )
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn the_parts_of_wall_time_add_up(a in prop::collection::vec(any_job(), 1..4), b in prop::collection::vec(any_job(), 1..4)) {
+        let wall = only(commands(&a), commands(&b)).wall;
+        let sum: i64 = wall.real_parts_ns.values().sum();
+        prop_assert!((sum - wall.real_change_ns.unwrap()).abs() <= 5, "{wall:?}");
+    }
 
     #[test]
     fn the_parts_add_up_and_swap_with_the_sides(a in (1..9000u64, 400..6000u64), b in (1..9000u64, 400..6000u64)) {
