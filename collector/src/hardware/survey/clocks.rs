@@ -42,7 +42,7 @@ impl Survey<'_> {
         }
     }
 
-    /// The SMI count rides along in the same perf group, which saves an interrupt.
+    /// The SMI count is read in the same perf group, which saves an interrupt.
     fn clocks(&mut self, cpu: CpuId, clocks: &[(&str, u32, Meaning)]) -> Route {
         let mut events: Vec<_> = clocks.iter().map(|clock| (clock.0, clock.2)).collect();
         events.extend(self.pmus.lists("msr", "smi").then_some(("smi", ticks(Quantity::Smi))));
