@@ -1,6 +1,6 @@
 //! Each frequency source against an oracle outside procfreq.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use procfreq::hardware::Root;
 use procfreq::kernel::{Request, SourceChoice};
@@ -28,8 +28,8 @@ fn beside_own_timing(load: &str, options: &[&str]) -> Vec<(Record, u64)> {
         _ => recording.rows_of(workload.pid()),
     };
     let pair = |row: &&Record| {
-        let end = humantime::parse_rfc3339(row["ts"].as_str().unwrap()).unwrap();
-        let end = end.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis() as u64;
+        let end: jiff::Timestamp = row["ts"].as_str().unwrap().parse().unwrap();
+        let end = end.as_millisecond() as u64;
         let span = end - row.int("interval_ns") / 1_000_000..end;
         let own: Vec<u64> = samples
             .chunks(2)

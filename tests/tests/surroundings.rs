@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use procfreq_tests::{
     Recording, Watch, assert_timing, give_terminal, procfreq, procfreq_path, signal, sleep_ms,
@@ -139,8 +139,8 @@ fn times_are_true_in_a_time_namespace() {
         let mut command = Command::new("unshare");
         command.args(["-fT", "--boottime", offset, "--monotonic", offset]).arg(procfreq_path());
         let recording = Watch::spawn(command.args(["-i", "100ms", "-n", "1"])).wait();
-        let time = |kind| humantime::parse_rfc3339(recording.one(kind)["ts"].as_str().unwrap());
-        let times = [time("start").unwrap(), time("summary").unwrap(), SystemTime::now()];
+        let time = |kind| recording.one(kind)["ts"].as_str().unwrap().parse::<jiff::Timestamp>();
+        let times = [time("start").unwrap(), time("summary").unwrap(), jiff::Timestamp::now()];
         assert!(times.is_sorted(), "{offset}: {times:?}");
     }
 }

@@ -9,12 +9,12 @@ const MAX_PLACES: usize = 5;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Skipped {
     pub count: u64,
-    places: Vec<Place>,
+    places: Vec<Stretch>,
 }
 
 /// Consecutive lines that were left out for one reason.
 #[derive(Clone, Debug, PartialEq)]
-struct Place {
+struct Stretch {
     file: String,
     first: u64,
     last: u64,
@@ -28,14 +28,14 @@ impl Skipped {
 
     pub(super) fn add(&mut self, file: &str, line: u64, reason: &str) {
         self.count += 1;
-        let follows = |place: &&mut Place| {
+        let follows = |place: &&mut Stretch| {
             place.last + 1 == line && place.reason == reason && place.file == file
         };
         if let Some(place) = self.places.last_mut().filter(follows) {
             place.last = line;
         } else if self.places.len() < MAX_PLACES {
             let (file, reason) = (file.to_owned(), reason.to_owned());
-            self.places.push(Place { file, first: line, last: line, reason });
+            self.places.push(Stretch { file, first: line, last: line, reason });
         }
     }
 }
@@ -44,7 +44,7 @@ impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "skipped {} line{}", self.count, if self.count == 1 { "" } else { "s" })?;
         let mut named = 0;
-        for Place { file, first, last, reason } in &self.places {
+        for Stretch { file, first, last, reason } in &self.places {
             let lines = if last > first {
                 format!("lines {first}-{last}")
             } else {

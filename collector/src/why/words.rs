@@ -30,7 +30,7 @@ pub struct Answer {
     pub waits: Vec<Wait>,
 }
 
-struct Writer<'s, 'a> {
+struct Narrator<'s, 'a> {
     tasks: &'s Tasks<'a>,
     span: Nanos,
     answer: Answer,
@@ -44,7 +44,8 @@ impl Answer {
         tasks: &Tasks<'a>,
         span: Nanos,
     ) -> Self {
-        let mut writer = Writer { tasks, span, answer: Self::default(), written: HashSet::new() };
+        let mut narrator =
+            Narrator { tasks, span, answer: Self::default(), written: HashSet::new() };
         let names =
             BTreeSet::from_iter(tasks.members(&split.tasks).filter_map(|task| task.who.name()));
         let name = match (target, tasks.processes(&split.tasks)) {
@@ -52,12 +53,12 @@ impl Answer {
             (Target::Name(name), 0) => name.clone(),
             (Target::Name(name), count) if names.len() > 1 => {
                 let names = Vec::from_iter(names.into_iter().take(5)).join(", ");
-                writer.answer.notes.push(format!(
+                narrator.answer.notes.push(format!(
                     "This adds up several programs; name one to see it alone: {names}."
                 ));
                 format!("{name} ({count} processes)")
             }
-            _ => writer.name(&split.tasks, target_is_threads(target, split, tasks)),
+            _ => narrator.name(&split.tasks, target_is_threads(target, split, tasks)),
         };
         let ran = split
             .row
@@ -67,22 +68,22 @@ impl Answer {
             0.0 => "never ran".to_owned(),
             _ => format!("ran {} of a CPU{mhz}", percent(share)),
         });
-        writer.answer.heading = format!(
+        narrator.answer.heading = format!(
             "{name}, {span}{}",
             ran.as_ref().map_or(String::new(), |ran| format!(": {ran}"))
         );
-        writer.tree(split, 0);
-        let chain = writer.chain(split);
-        writer.answer.sentence = match (writer.threads(split), ran) {
+        narrator.tree(split, 0);
+        let chain = narrator.chain(split);
+        narrator.answer.sentence = match (narrator.threads(split), ran) {
             (Some(count), Some(ran)) => {
                 format!("Over {span}, {name} {ran}, and its {count} threads spent {chain}.")
             }
             _ => format!("Over {span}, {name} spent {chain}."),
         };
         if tasks.all.iter().all(|task| task.waits.is_empty()) {
-            writer.answer.notes.push("There are no `wait` records, so nobody is named.".into());
+            narrator.answer.notes.push("There are no `wait` records, so nobody is named.".into());
         }
-        writer.answer
+        narrator.answer
     }
 
     /// All of it, wrapped to `width` cells and safe for a terminal.
@@ -117,7 +118,7 @@ fn target_is_threads(target: &Target, split: &Split, tasks: &Tasks) -> bool {
     }
 }
 
-impl<'a> Writer<'_, 'a> {
+impl<'a> Narrator<'_, 'a> {
     fn tree(&mut self, split: &Split<'a>, depth: usize) {
         if let Some(count) = self.threads(split) {
             self.answer.tree.push((depth, None, format!("of the time of {count} threads:")));
