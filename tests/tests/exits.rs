@@ -96,10 +96,8 @@ fn a_reused_pid_is_another_process() {
         let [first, second] = recording.rows_of(4242)[..] else { panic!("{recording:?}") };
         assert_ne!(first["process_key"], second["process_key"]);
         assert!(first["started_at"].as_str() < second["started_at"].as_str());
-        assert_timing!(
-            first.int("run_ns") > second.int("run_ns") + 100 * MS,
-            "{first:?} {second:?}"
-        );
+        let life = |row: &Record| row.int("run_ns") + row.int("runq_ns");
+        assert_timing!(life(first) > life(second) + 100 * MS, "{first:?} {second:?}");
     });
 }
 

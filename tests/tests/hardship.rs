@@ -92,6 +92,7 @@ fn tiny_tables_keep_the_books_and_say_what_was_lost() {
 
 #[test]
 fn cpus_has_no_table_that_tasks_could_fill() {
+    let before_the_start = page_faults();
     let watch = Watch::start(&["cpus", "-e", "page-faults", "--max-threads=1", "--max-rows=16"]);
     signal(watch.pid(), Signal::STOP);
     let before = page_faults();
@@ -99,9 +100,15 @@ fn cpus_has_no_table_that_tasks_could_fill() {
     let faults = page_faults() - before;
     signal(watch.pid(), Signal::CONT);
     let recording = watch.stop();
+    let at_most = page_faults() - before_the_start;
     recording.assert_complete();
     let counts = recording.of_type("cpu").map(|cpu| cpu["events"]["page_faults"].as_u64().unwrap());
-    assert_near("page faults", counts.sum(), faults, 0.1);
+    // Other tasks fault too, in the moments between the kernel's count and procfreq's.
+    let counted: u64 = counts.sum();
+    assert!(
+        (faults * 9 / 10..=at_most * 11 / 10).contains(&counted),
+        "{counted}, for {faults} to {at_most}"
+    );
 }
 
 /// On all CPUs since the boot.

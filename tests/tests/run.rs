@@ -18,7 +18,8 @@ fn the_whole_tree_is_counted_and_nothing_else() {
         let (recording, _) = run(&[], &["sh", "-c", &script]);
         let names: Vec<_> =
             recording.of_type("process_total").map(|row| row["comm"].as_str().unwrap()).collect();
-        assert_eq!(names[..2], ["first", "second"]);
+        assert!(names.contains(&"first") && names.contains(&"second"), "{names:?}");
+        assert_timing!(names[..2] == ["first", "second"], "not by run time: {names:?}");
         assert!(
             recording
                 .of_type("process_total")

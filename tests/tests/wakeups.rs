@@ -22,8 +22,12 @@ fn a_timer_loop_is_woken_by_timers_and_ends_the_most_idle_periods() {
         );
         assert!(row.int("idle_exits") <= row.int("switches"), "{}", row.0);
 
-        let by_state: u64 =
-            row["cstate_ns"].as_object().unwrap().values().map(|time| time.as_u64().unwrap()).sum();
+        let by_state: u64 = row["cstate_ns"]
+            .as_object()
+            .into_iter()
+            .flat_map(|states| states.values())
+            .map(|time| time.as_u64().unwrap())
+            .sum();
         assert_eq!(by_state, row.int("idle_ended_ns"));
         let cpu = recording.of_type("cpu").find(|cpu| cpu["cpu"] == last_cpu()).unwrap();
         assert!(by_state <= cpu.int("idle_ns"), "{} {}", row.0, cpu.0);
