@@ -121,17 +121,18 @@ fn what_is_not_listed_is_still_in_the_books() {
             &["beta", "alpha", "alpha"],
         ),
     ] {
-        let recording = briefly(args);
-        recording.assert_complete();
-        assert_eq!(
-            recording.of_type(kind).map(|row| row["comm"].as_str().unwrap()).collect::<Vec<_>>(),
-            expected,
-            "{args:?}"
-        );
-        assert!(
-            recording.one("summary").int("unlisted_ns") > 0
-                && recording.one("start")["filtered"] == true
-        );
+        timed(|| {
+            let recording = briefly(args);
+            recording.assert_complete();
+            // Who is listed, and in which order, follows from how long each ran.
+            let names: Vec<_> =
+                recording.of_type(kind).map(|row| row["comm"].as_str().unwrap()).collect();
+            assert_timing!(names == expected, "{args:?}: {names:?}");
+            assert!(
+                recording.one("summary").int("unlisted_ns") > 0
+                    && recording.one("start")["filtered"] == true
+            );
+        });
     }
     assert_eq!(briefly(&["--by", "comm", "--comm", "alpha"]).one("comm").int("processes"), 2);
 }
@@ -297,12 +298,15 @@ fn sighup_reopens_the_file_and_loses_no_interval() {
         }))
     };
     await_an_interval();
+    fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
     fs::rename(&file, &rotated).unwrap();
     signal(child.id(), Signal::HUP);
     await_an_interval();
     signal(child.id(), Signal::TERM);
     assert_eq!(child.wait().unwrap().code(), Some(0));
 
+    // The group can still read it, as a log shipper must. Nothing else carries over.
+    assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o640);
     let parts = [rotated, file].map(|path| Recording::parse(&fs::read_to_string(path).unwrap()));
     assert!(parts.iter().all(|part| part.0[0].is("start")));
     let numbers: Vec<u64> = parts

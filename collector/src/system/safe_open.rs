@@ -26,8 +26,22 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 /// Opens a file for writing, unless another user could have planted it or a link on the way to it.
 /// A new file gets mode 0600. `how` is `APPEND` or `TRUNC`. A regular file can be read too.
 pub fn open_safely(path: &Path, how: OFlags) -> Result<File> {
+    open_or_create(path, how, PRIVATE)
+}
+
+/// The same, to append to the file that follows `previous` in a rotation. If our group could read
+/// that one, as a log shipper must, it can read a new file from the moment that it exists.
+pub fn open_successor(path: &Path, previous: &File) -> Result<File> {
+    let previous = previous.metadata()?;
+    let is_our_group = previous.gid() == rustix::process::getegid().as_raw();
+    let for_group =
+        if is_our_group { Mode::from(previous.mode()) & Mode::RGRP } else { Mode::empty() };
+    open_or_create(path, OFlags::APPEND, PRIVATE | for_group)
+}
+
+fn open_or_create(path: &Path, how: OFlags, mode: Mode) -> Result<File> {
     let open = || {
-        let file = open_at_end_of(path, how - OFlags::TRUNC)?;
+        let file = open_at_end_of(path, how - OFlags::TRUNC, mode)?;
         // Nothing is destroyed before the file has passed every check.
         if how.contains(OFlags::TRUNC) && file.metadata()?.is_file() {
             file.set_len(0)?;
@@ -37,7 +51,7 @@ pub fn open_safely(path: &Path, how: OFlags) -> Result<File> {
     open().with_context(|| format!("cannot open {}", path.display()))
 }
 
-fn open_at_end_of(path: &Path, how: OFlags) -> Result<File> {
+fn open_at_end_of(path: &Path, how: OFlags, mode: Mode) -> Result<File> {
     let names_of = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
     let start = if path.is_absolute() { "/" } else { "." };
     let mut folder = File::from(openat(CWD, start, ALWAYS | OFlags::PATH, Mode::empty())?);
@@ -50,7 +64,7 @@ fn open_at_end_of(path: &Path, how: OFlags) -> Result<File> {
             return Ok(openat(&folder, &name, how | access(&target), Mode::empty())?.into());
         }
         let entry = match locate(&folder, &name, OFlags::NOFOLLOW) {
-            Err(Errno::NOENT) if is_last => match create(&folder, &name, how) {
+            Err(Errno::NOENT) if is_last => match create(&folder, &name, how, mode) {
                 // Someone was quicker, so it is checked like any file that exists.
                 Err(Errno::EXIST) => locate(&folder, &name, OFlags::NOFOLLOW)?,
                 created => return Ok(created?),
@@ -112,9 +126,9 @@ fn open_existing(folder: &File, name: &OsStr, found: &Metadata, how: OFlags) -> 
 
 /// Under sudo, a new file in a folder of the user's own is theirs, so that `report` needs no root.
 /// Anywhere else that would give them a file which they could not have made.
-fn create(folder: &File, name: &OsStr, how: OFlags) -> rustix::io::Result<File> {
+fn create(folder: &File, name: &OsStr, how: OFlags, mode: Mode) -> rustix::io::Result<File> {
     let flags = how | ALWAYS | OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
-    let (file, user) = (openat(folder, name, flags, PRIVATE)?, invoker::uid());
+    let (file, user) = (openat(folder, name, flags, mode)?, invoker::uid());
     if let Some(place) = folder.metadata().ok().filter(|place| place.uid() == user && user != 0) {
         // Where it fails, the file stays ours.
         let _ = fchown(&file, Some(user), Some(place.gid()));

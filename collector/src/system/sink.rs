@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::fs::OFlags;
 
-use super::safe_open::open_safely;
+use super::safe_open::{open_safely, open_successor};
 use super::stdio::Blocking;
 
 /// A buffered destination. Errors name it.
@@ -27,7 +27,9 @@ impl Sink {
             Some(path) if path == Path::new("-") => {
                 (io::stdout().as_fd().try_clone_to_owned()?.into(), None)
             }
-            Some(path) => (append_to(path)?, Some(path.to_owned())),
+            Some(path) => {
+                (on_a_new_line(open_safely(path, OFlags::APPEND)?)?, Some(path.to_owned()))
+            }
         };
         Ok(Self { out: BufWriter::with_capacity(64 << 10, Blocking(file)), path })
     }
@@ -50,7 +52,7 @@ impl Sink {
     pub fn reopen(&mut self) -> Result<bool> {
         self.flush()?;
         let Some(path) = &self.path else { return Ok(false) };
-        self.out.get_mut().0 = append_to(path)?;
+        self.out.get_mut().0 = on_a_new_line(open_successor(path, self.file())?)?;
         Ok(self.file().metadata().is_ok_and(|file| file.is_file() && file.len() == 0))
     }
 
@@ -97,8 +99,7 @@ fn identity(file: Metadata) -> FileId {
     (file.dev(), file.ino())
 }
 
-fn append_to(path: &Path) -> Result<File> {
-    let mut file = open_safely(path, OFlags::APPEND)?;
+fn on_a_new_line(mut file: File) -> Result<File> {
     // A run that was killed, or met a full disk, can leave half a line. Ours must not join it.
     let metadata = file.metadata()?;
     if metadata.is_file() && metadata.len() > 0 {
