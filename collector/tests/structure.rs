@@ -53,7 +53,7 @@ fn the_docs_name_every_record_and_key() {
 }
 
 #[test]
-fn each_clickhouse_column_is_a_key_of_its_type() {
+fn the_clickhouse_table_has_a_column_of_the_right_type_for_each_key() {
     let table = fs::read_to_string("../packaging/logs/clickhouse-table.sql").unwrap();
     let column =
         Regex::new(r"(?m)^    `?(\w+)`? (?:Nullable\(|LowCardinality\()*([A-Za-z]+)").unwrap();
@@ -66,13 +66,17 @@ fn each_clickhouse_column_is_a_key_of_its_type() {
             "String" | "DateTime" => "string",
             "Bool" => "boolean",
             "Map" => "object",
+            "Array" => "array",
             _ => "another type",
         };
         assert_eq!(key["type"], kind, "{}", &column[1]);
     }
-    for figure in procfreq::output::columns::COLUMNS.iter().filter(|figure| figure.metric.is_some())
-    {
-        let has_column = columns.iter().any(|column| &column[1] == figure.key);
-        assert!(has_column, "{} has a metric, and so needs a column", figure.key);
+    // An export must hold all that a report reads, which is every type of record but these two.
+    let records = JSON_SCHEMA["$defs"].as_object().unwrap();
+    for (_, record) in records.iter().filter(|(kind, _)| *kind != "zone" && *kind != "comparison") {
+        for key in record["properties"].as_object().unwrap().keys() {
+            let has_column = columns.iter().any(|column| column[1] == *key);
+            assert!(has_column, "add a column for `{key}` to packaging/logs/clickhouse-table.sql");
+        }
     }
 }

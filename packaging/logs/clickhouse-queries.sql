@@ -48,3 +48,54 @@ FROM procfreq
 WHERE type = 'summary' AND ts > now() - INTERVAL 1 HOUR
 GROUP BY minute, hostname
 ORDER BY minute, hostname;
+
+-- Who waited most, and for whom, over all hosts. Reason `cpu` is a wait behind another task.
+-- A server that sleeps until its clients call is here too, so read the other reasons with care.
+SELECT
+    program,
+    reason,
+    on_program,
+    uniqExact(hostname) AS hosts,
+    sum(wait_ns) / 1e9 AS wait_s,
+    max(wait_max_ns) / 1e6 AS longest_ms
+FROM procfreq
+WHERE type = 'wait' AND on_program != '' AND ts > now() - INTERVAL 1 HOUR
+GROUP BY program, reason, on_program
+ORDER BY reason = 'cpu' DESC, wait_s DESC
+LIMIT 20 BY reason = 'cpu';
+
+-- The 99th percentile of a wait for a CPU, as the upper bound of its bucket.
+SELECT
+    multiIf(pod != '', concat(pod_namespace, '/', pod), unit != '', unit, cgroup) AS service,
+    sum(count) AS all_waits,
+    quantileExactWeighted(0.99)(toUInt64(bound_us), count) / 1e3 AS p99_under_ms
+FROM procfreq
+ARRAY JOIN mapKeys(runq_hist) AS bound_us, mapValues(runq_hist) AS count
+WHERE type = 'cgroup' AND ts > now() - INTERVAL 1 HOUR
+GROUP BY service
+ORDER BY p99_under_ms DESC
+LIMIT 20;
+
+-- What each service sleeps in, summed over its threads.
+SELECT
+    multiIf(pod != '', concat(pod_namespace, '/', pod), unit != '', unit, cgroup) AS service,
+    sleep_reason,
+    sum(ns) / 1e9 AS sleep_s
+FROM procfreq
+ARRAY JOIN mapKeys(sleep_ns) AS sleep_reason, mapValues(sleep_ns) AS ns
+WHERE type = 'cgroup' AND ts > now() - INTERVAL 1 HOUR
+GROUP BY service, sleep_reason
+ORDER BY sleep_s DESC
+LIMIT 3 BY service
+LIMIT 100;
+
+-- The services that run out of CPU quota in the most periods.
+SELECT
+    multiIf(pod != '', concat(pod_namespace, '/', pod), unit != '', unit, cgroup) AS service,
+    max(quota_pct) / 100 AS quota_cpus,
+    100 * sum(throttled_periods) / sum(quota_periods) AS throttled_pct
+FROM procfreq
+WHERE type = 'cgroup' AND quota_periods > 0 AND ts > now() - INTERVAL 1 HOUR
+GROUP BY service
+ORDER BY throttled_pct DESC
+LIMIT 20;

@@ -1,6 +1,6 @@
 -- One table for every type of record, from any number of hosts.
 -- A figure that was not measured is NULL, so that sums and averages skip it.
--- Keys without a column are ignored: add a column to keep one.
+-- A missing name is the empty string. Only `zone` and `comparison` have keys without a column.
 CREATE TABLE IF NOT EXISTS procfreq
 (
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD),
@@ -58,7 +58,91 @@ CREATE TABLE IF NOT EXISTS procfreq
     capacity_ns Nullable(UInt64),
     unattributed_ns Nullable(UInt64),
     lost_total Nullable(UInt64),
-    message String
+    message String,
+
+    -- The rest, so that an export says all that the recording did.
+    schema Nullable(UInt64),
+    version LowCardinality(String),
+    kernel LowCardinality(String),
+    boot_id LowCardinality(String),
+    cpu_model LowCardinality(String),
+    cpus Nullable(UInt64),
+    nominal_mhz Nullable(UInt64),
+    pid_namespace Nullable(UInt64),
+    filtered Nullable(Bool),
+    unavailable Map(LowCardinality(String), String),
+
+    cmdline String,
+    ppid Nullable(UInt64),
+    uid Nullable(UInt64),
+    policy LowCardinality(String),
+    nice Nullable(Int64),
+    started_at String,
+    threads Nullable(UInt64),
+    exited Nullable(Bool),
+    exit_code Nullable(Int64),
+    signal Nullable(Int64),
+    processes Nullable(UInt64),
+    container_id String,
+    pod_uid String,
+    other_cgroup Nullable(Bool),
+    quota_pct Nullable(UInt64),
+    user_ns Nullable(UInt64),
+    sys_ns Nullable(UInt64),
+    runq_hist Map(LowCardinality(String), UInt64),
+    major_faults Nullable(UInt64),
+    preemptions Nullable(UInt64),
+    migrations Nullable(UInt64),
+    top_cpu Nullable(UInt64),
+    runq_cpu Nullable(UInt64),
+    wakeups_timer Nullable(UInt64),
+    wakeups_irq Nullable(UInt64),
+    wakeups_task Nullable(UInt64),
+    idle_exits Nullable(UInt64),
+    idle_ended_ns Nullable(UInt64),
+    mhz_hist Map(LowCardinality(String), UInt64),
+    energy_uj_est Nullable(UInt64),
+    events Map(LowCardinality(String), UInt64),
+
+    `on` LowCardinality(String),
+    on_tid Nullable(UInt64),
+    on_comm LowCardinality(String),
+    on_process_key String,
+    on_policy LowCardinality(String),
+    on_nice Nullable(Int64),
+
+    core_id Nullable(UInt64),
+    core_type LowCardinality(String),
+    irq_ns Nullable(UInt64),
+    softirq_ns Nullable(UInt64),
+    avg_mhz Nullable(UInt64),
+    tsc_mhz Nullable(UInt64),
+    c0_ns Nullable(UInt64),
+    c0_mhz Nullable(UInt64),
+    c0_mhz_error Nullable(UInt64),
+    c1_ns Nullable(UInt64),
+    smi Nullable(UInt64),
+    cpu_ids Array(UInt32),
+    temp_c Nullable(Int64),
+    idle_energy_uj_est Nullable(UInt64),
+    power_throttled_ns Map(LowCardinality(String), UInt64),
+
+    listed_ns Nullable(UInt64),
+    unlisted_ns Nullable(UInt64),
+    lost Map(LowCardinality(String), UInt64),
+    waits_left_out Nullable(UInt64),
+    self_cpu_ns Nullable(UInt64),
+    self_rss_bytes Nullable(UInt64),
+    real_ns Nullable(UInt64),
+
+    kind LowCardinality(String),
+    cost_ns Nullable(UInt64),
+    began_at String,
+    ended_at String,
+    culprit_pid Nullable(UInt64),
+    culprit_comm LowCardinality(String),
+    culprit_program LowCardinality(String),
+    code LowCardinality(String)
 )
 ENGINE = MergeTree
 PARTITION BY toDate(ts)

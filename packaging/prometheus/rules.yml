@@ -15,6 +15,18 @@ groups:
             / (sum by (job, instance) (rate(procfreq_capacity_seconds_total[5m])) > 0)
       - record: cgroup:procfreq_frequency_hertz:rate5m
         expr: rate(procfreq_cgroup_cycles_total[5m]) / (rate(procfreq_cgroup_measured_seconds_total[5m]) > 0)
+      - record: cgroup:procfreq_runq_wait_seconds:p99_5m
+        expr: histogram_quantile(0.99, rate(procfreq_cgroup_runq_wait_seconds_bucket[5m])) >= 0
+      # The mean number of threads that sleep for each reason.
+      - record: cgroup:procfreq_sleep_seconds:rate5m
+        expr: rate(procfreq_cgroup_sleep_seconds_total[5m])
+      - record: cgroup:procfreq_throttled_periods:ratio_rate5m
+        expr: rate(procfreq_cgroup_throttled_periods_total[5m]) / (rate(procfreq_cgroup_quota_periods_total[5m]) > 0)
+      # Run-queue time in which another task or a quota stood in the way, and not a CPU that woke up.
+      - record: cgroup:procfreq_contended_seconds:rate5m
+        expr: |
+          rate(procfreq_cgroup_runq_seconds_total[5m]) - rate(procfreq_cgroup_runq_wake_seconds_total[5m])
+            or rate(procfreq_cgroup_runq_seconds_total[5m])
 
   - name: procfreq.alerts
     rules:
@@ -35,13 +47,26 @@ groups:
       - alert: ProcfreqCpuContention
         # Time held back by a quota is run-queue time too, and has an alert of its own.
         expr: |
-          rate(procfreq_cgroup_runq_seconds_total[5m]) > 0.25
-            and rate(procfreq_cgroup_runq_seconds_total[5m]) > 0.5 * rate(procfreq_cgroup_run_seconds_total[5m])
+          cgroup:procfreq_contended_seconds:rate5m > 0.25
+            and cgroup:procfreq_contended_seconds:rate5m > 0.5 * rate(procfreq_cgroup_run_seconds_total[5m])
             unless rate(procfreq_cgroup_throttled_seconds_total[5m]) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.cgroup }} on {{ $labels.instance }} waits for a CPU {{ $value | humanize }} s a second.'
+      - alert: ProcfreqRunQueueStall
+        expr: cgroup:procfreq_runq_wait_seconds:p99_5m > 0.05 unless cgroup:procfreq_throttled_periods:ratio_rate5m > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'In {{ $labels.cgroup }} on {{ $labels.instance }}, one wait for a CPU in 100 takes about {{ $value | humanizeDuration }} or more.'
+      - alert: ProcfreqQuotaPeriods
+        # Bursts can hit the quota in many periods, and still lose too little time for the next alert.
+        expr: cgroup:procfreq_throttled_periods:ratio_rate5m > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $labels.cgroup }} on {{ $labels.instance }} runs out of CPU quota in {{ $value | humanizePercentage }} of its periods.'
       - alert: ProcfreqQuotaThrottling
         expr: rate(procfreq_cgroup_throttled_seconds_total[5m]) > 0.1
         for: 15m

@@ -28,6 +28,23 @@ tests:
       - {series: 'procfreq_cgroup_run_seconds_total{instance="well",cgroup="/calm"}', values: 0+30x30}
       - {series: 'procfreq_cgroup_runq_seconds_total{instance="well",cgroup="/calm"}', values: 0+3x30}
       - {series: 'procfreq_package_limited{instance="ill",package="0",reason="thermal"}', values: 1+0x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/crowded",le="0.016384"}', values: 0+90x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/crowded",le="0.262144"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/crowded",le="+Inf"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/capped",le="0.016384"}', values: 0+90x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/capped",le="0.262144"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="ill",cgroup="/capped",le="+Inf"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/calm",le="0.016384"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/calm",le="0.262144"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/calm",le="+Inf"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_quota_periods_total{instance="ill",cgroup="/capped"}', values: 0+600x30}
+      - {series: 'procfreq_cgroup_throttled_periods_total{instance="ill",cgroup="/capped"}', values: 0+450x30}
+      - {series: 'procfreq_cgroup_quota_periods_total{instance="well",cgroup="/calm"}', values: 0+600x30}
+      - {series: 'procfreq_cgroup_throttled_periods_total{instance="well",cgroup="/calm"}', values: 0+6x30}
+      # Its run-queue time is that of idle CPUs waking up.
+      - {series: 'procfreq_cgroup_run_seconds_total{instance="well",cgroup="/napping"}', values: 0+30x30}
+      - {series: 'procfreq_cgroup_runq_seconds_total{instance="well",cgroup="/napping"}', values: 0+30x30}
+      - {series: 'procfreq_cgroup_runq_wake_seconds_total{instance="well",cgroup="/napping"}', values: 0+29x30}
     promql_expr_test:
       - expr: round(instance:procfreq_frequency_hertz:rate5m / 1e6)
         eval_time: 30m
@@ -44,3 +61,5 @@ tests:
           - {labels: '{alertname="ProcfreqSteal",instance="ill"}', value: 1}
           - {labels: '{alertname="ProcfreqLosingData",instance="ill"}', value: 1}
           - {labels: '{alertname="ProcfreqStalled",instance="ill"}', value: 1}
+          - {labels: '{alertname="ProcfreqRunQueueStall",instance="ill",cgroup="/crowded"}', value: 1}
+          - {labels: '{alertname="ProcfreqQuotaPeriods",instance="ill",cgroup="/capped"}', value: 1}

@@ -1,0 +1,8 @@
+-- One host's last hours, as a recording for `procfreq report`, `why` and `top`:
+--   clickhouse-client --param_host=db-7 --param_hours=1 --queries-file clickhouse-export.sql > db-7.jsonl
+SELECT *
+FROM procfreq
+WHERE hostname = {host:String} AND ts > now() - toIntervalHour({hours:UInt32})
+ORDER BY ts
+SETTINGS date_time_output_format = 'iso'
+FORMAT JSONEachRow
