@@ -59,6 +59,9 @@ spec:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # Where SELinux enforces, the usual container type may not load eBPF or read the host's files.
+            seLinuxOptions:
+              type: spc_t
             capabilities:
               drop: [ALL]
               # Debian's and Ubuntu's kernels refuse perf events without SYS_ADMIN.

@@ -9,6 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+pub use self::deb::pack;
 use crate::shell::{self, Run, cargo};
 
 #[derive(clap::Args, Debug)]
@@ -25,8 +26,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     fs::create_dir_all(&dist)?;
     let binary = dist.join("procfreq");
-    fs::copy(build_static()?, &binary)?;
-    let package = deb::pack(&binary, &dist)?;
+    fs::copy(build_static(&["--release"])?, &binary)?;
+    let package = pack(&binary, &dist)?;
 
     let names = [&binary, &package].map(|path| path.file_name().unwrap_or_default());
     let sums = Command::new("sha256sum").args(names).current_dir(&dist).text()?;
@@ -40,7 +41,8 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn build_static() -> Result<PathBuf> {
+/// Builds the static binary. `profile` is cargo's options for one.
+pub fn build_static(profile: &[&str]) -> Result<PathBuf> {
     // With an explicit target the flags spare the procedural macros, which cannot be static.
     let target = Command::new("rustc").args(["--print", "host-tuple"]).text()?;
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned()];
@@ -54,6 +56,6 @@ fn build_static() -> Result<PathBuf> {
     flags.push(format!("--remap-path-prefix={}=rust", crate::toolchain::sysroot()?.display()));
     let mut command = cargo();
     command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    command.args(["build", "--release", "--bin", "procfreq", "--target", target.trim()]);
+    command.args(["build", "--bin", "procfreq", "--target", target.trim()]).args(profile);
     Ok(shell::build(&mut command)?.pop().context("cargo built no procfreq")?.path)
 }

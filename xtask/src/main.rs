@@ -8,6 +8,7 @@ mod ebpf;
 mod lint;
 mod machines;
 mod pipelines;
+mod prepare;
 mod run;
 pub mod shell;
 mod test;
@@ -29,6 +30,8 @@ enum Task {
     Drills(drills::Args),
     /// Measure the cost beside other tools
     Bench(bench::Args),
+    /// Fetch and build what the other tasks need, side by side
+    Prepare,
     /// Run rustfmt, cargo check, clippy and shellcheck
     Lint,
     /// Rebuild the eBPF object from its sources
@@ -63,6 +66,7 @@ fn dispatch(task: Task) -> anyhow::Result<()> {
         Task::Test(args) => test::run(args),
         Task::Drills(args) => drills::run(args, &called_from),
         Task::Bench(args) => bench::run(args),
+        Task::Prepare => prepare::run(),
         Task::Lint => lint::run(),
         Task::Ebpf(args) => ebpf::run(args),
         Task::Vm(args) => vm::run(args),

@@ -1,22 +1,26 @@
-//! `cargo xtask pipelines`: feeds real output to Prometheus, rsyslog, logrotate and ClickHouse,
-//! with the files that `packaging/` ships.
+//! `cargo xtask pipelines`: feeds real output to Prometheus, rsyslog, logrotate, ClickHouse and
+//! OpenSearch, with the files that `packaging/` ships.
 
 mod clickhouse;
+mod incident;
 mod logs;
+mod opensearch;
 mod prometheus;
+mod recordings;
 pub mod stage;
 mod tools;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use self::logs::Rsyslog;
+use self::incident::Incident;
+use self::opensearch::OpenSearch;
 use self::prometheus::Prometheus;
-use self::stage::{Background, free_address, records, spinner, wait_for};
+use self::recordings::{HOSTS, Recordings};
+use self::stage::{collect, free_address, records, spinner};
 use self::tools::Tools;
 use crate::shell::{self, Run, as_root};
 
@@ -27,9 +31,16 @@ pub struct Args {
     binary: Option<PathBuf>,
 }
 
+pub fn prepare() -> Result<()> {
+    Tools::install().map(drop)
+}
+
 pub fn run(args: Args) -> Result<()> {
     let tools = Tools::install()?;
-    let binary = args.binary.map_or_else(|| shell::release_binary("procfreq"), Ok)?;
+
+    let binary =
+        args.binary.map_or_else(|| shell::release_binary("procfreq"), Ok)?.canonicalize()?;
+    let workload = shell::binary("workload", &[])?;
     let scratch = tempfile::tempdir()?;
     let folder = scratch.path();
     prometheus::check_rules(&tools)?;
@@ -37,48 +48,44 @@ pub fn run(args: Args) -> Result<()> {
         .python("kubernetes-validate")
         .args(["--strict", "packaging/container/daemonset.yaml"])
         .run()?;
-    logs::check_index_template(&binary)?;
 
-    // Two collectors stand for two hosts.
-    let _spinner = spinner()?;
-    let (log, other_log) = (folder.join("procfreq.jsonl"), folder.join("other.jsonl"));
-    let address = free_address()?;
-    let rsyslog = Rsyslog::start(&tools, folder)?;
-    let first = collect(&binary, &log, "web-1", &["--by=comm", "--listen", &address])?;
-    let second = collect(&binary, &other_log, "web-2", &["--by=cgroup"])?;
-    let prometheus = Prometheus::start(&tools, folder, &address)?;
-
-    // rsyslog lets go of a file that is renamed, so the rotation must fall between two intervals,
-    // as it all but always does at the service's 60 s.
-    let length = log.metadata()?.len();
-    wait_for("an interval", || Ok((log.metadata()?.len() > length).then_some(())))?;
-    sleep(Duration::from_millis(300));
-    let rotated_log = logs::rotate(&tools, folder, first.id())?;
-    sleep(Duration::from_secs(10));
-    prometheus::check_page(&tools, &address)?;
-    prometheus.check_dashboard()?;
-    let scraped = prometheus.spinner_frequency()?;
-    for collector in [first, second] {
-        ensure!(collector.stop()?.success(), "procfreq failed");
-    }
-
-    let (before, after) = (records(&rotated_log)?, records(&log)?);
-    ensure!(!after.is_empty(), "nothing was written to the new file after the rotation");
-    let first_records = [before, after].concat();
-    scraped.compare(&first_records)?;
-    rsyslog.compare(&first_records)?;
-    clickhouse::check(&tools, &[&rotated_log, &log, &other_log])
+    let spinner = spinner()?;
+    logs::check(&tools, &binary, folder)?;
+    let mut files = watch_an_incident(&tools, &binary, &workload, folder)?;
+    drop(spinner);
+    files.push(recordings::other_types(&binary, &workload, folder)?);
+    let recordings = Recordings::read(&binary, files)?;
+    std::thread::scope(|scope| {
+        let opensearch = scope.spawn(|| OpenSearch::start(&tools.opensearch)?.check(&recordings));
+        let clickhouse = clickhouse::check(&tools, &recordings);
+        clickhouse.and(opensearch.join().ok().context("the check of OpenSearch panicked")?)
+    })
 }
 
-/// Starts `watch`, and waits for its first interval.
-fn collect(binary: &Path, log: &Path, host: &str, options: &[&str]) -> Result<Background> {
-    // A file that root made could not be read here.
-    fs::write(log, "")?;
-    let mut command = as_root(binary);
-    command.args(["watch", "-i", "2s", "-d", "150s", "--label", "rack=r7", "--hostname", host]);
-    let collector = Background::start(command.args(options).arg("-o").arg(log))?;
-    wait_for("an interval", || {
-        Ok(fs::read_to_string(log)?.contains(r#""summary""#).then_some(()))
-    })?;
-    Ok(collector)
+/// Checks Prometheus, and returns the recordings of two collectors, which stand for two hosts.
+fn watch_an_incident(
+    tools: &Tools,
+    binary: &Path,
+    workload: &Path,
+    folder: &Path,
+) -> Result<Vec<PathBuf>> {
+    let incident = Incident::stage(workload, folder)?;
+    let logs = HOSTS.map(|host| folder.join(format!("{host}.jsonl")));
+    let (address, root) = (free_address()?, format!("--root={}", incident.root.display()));
+    let watch = |host: usize, options: &[&str]| {
+        let options = [&["-i", "2s", "--hostname", HOSTS[host], &root], options].concat();
+        collect(&mut as_root(binary), &logs[host], &options)
+    };
+    let collectors = [watch(0, &["--by=comm", "--listen", &address])?, watch(1, &["--by=cgroup"])?];
+    let prometheus = Prometheus::start(tools, folder, &address)?;
+    sleep(Duration::from_secs(10));
+    prometheus::check_page(tools, &address)?;
+    prometheus.check_incident()?;
+    prometheus.check_dashboard()?;
+    let scraped = prometheus.spinner_frequency()?;
+    for collector in collectors {
+        ensure!(collector.stop()?.success(), "procfreq failed");
+    }
+    scraped.compare(&records(&logs[0])?)?;
+    Ok(logs.into())
 }

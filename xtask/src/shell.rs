@@ -74,7 +74,12 @@ pub fn build(command: &mut Command) -> Result<Vec<Artifact>> {
 
 /// Builds one binary of the workspace in release mode, and returns its path.
 pub fn release_binary(name: &str) -> Result<PathBuf> {
-    let built = build(cargo().args(["build", "--release", "--workspace", "--bin", name]))?;
+    binary(name, &["--release"])
+}
+
+/// The same in any profile, for which `profile` is cargo's options.
+pub fn binary(name: &str, profile: &[&str]) -> Result<PathBuf> {
+    let built = build(cargo().args(["build", "--workspace", "--bin", name]).args(profile))?;
     built
         .into_iter()
         .map(|artifact| artifact.path)

@@ -49,10 +49,10 @@ pub fn run(mut args: Args) -> Result<()> {
     ];
     let mut files =
         build(cargo().args(["test", "--no-run", "--package", END_TO_END, "--test", "*"]))?;
-    // The tests in `guest` would harm a real host: `cargo xtask vm` runs them.
+    // The tests in these two would harm a real host: `cargo xtask vm` runs them.
     files.retain(|file| {
         file.is_test
-            && file.name != "guest"
+            && !["guest", "deployed"].contains(&file.name.as_str())
             && args.file.as_ref().is_none_or(|name| *name == file.name)
     });
     ensure!(!files.is_empty(), "no such file in tests/tests");

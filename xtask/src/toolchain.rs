@@ -1,4 +1,4 @@
-//! Installs what building for the BPF target needs beyond stable Rust.
+//! Installs the tools that come from neither apt nor stable Rust.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -37,6 +37,19 @@ pub fn ensure_rust_src() -> Result<()> {
         .run()
         .context("neither rustup nor micromamba could install rust-src")?;
     Command::new("cp").arg("-a").arg(prefix.join("lib/rustlib/src")).arg(rustlib).run()
+}
+
+/// Installs packages of conda-forge in a folder of their own under `target`, and returns it.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = std::path::absolute("target/conda")?.join(name);
+    let stamp = prefix.with_extension("complete");
+    if std::fs::read_to_string(&stamp).ok() != Some(packages.join(" ")) {
+        let mut create = Command::new("micromamba");
+        create.args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(&prefix).args(packages);
+        create.run().with_context(|| format!("{name} comes from conda-forge, by micromamba"))?;
+        std::fs::write(stamp, packages.join(" "))?;
+    }
+    Ok(prefix)
 }
 
 /// Installs bpf-linker under `target`, and returns its path.

@@ -1,16 +1,48 @@
 //! rsyslog follows the file while logrotate turns it over.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::stage::{Background, HOSTILE, records, wait_for};
+use super::stage::{Background, HOSTILE, await_an_interval, collect, records, wait_for};
 use super::tools::Tools;
 use crate::shell::{Run, as_root};
+
+const ROTATIONS: usize = 3;
+
+/// A rotation is most dangerous once procfreq has chosen the file for an interval, and before it
+/// has written that. strace holds each write back, so that nearly every moment is such a one.
+pub fn check(tools: &Tools, binary: &Path, folder: &Path) -> Result<()> {
+    let log = folder.join("procfreq.jsonl");
+    let rsyslog = Rsyslog::start(tools, folder)?;
+    let mut slowed = as_root("setpriv");
+    // As the service has its group from the unit, and the first file's mode from the unit's `touch`.
+    slowed.arg(format!("--regid={}", folder.metadata()?.gid())).arg("--clear-groups");
+    slowed.args(["strace", "-Df", "--seccomp-bpf", "-o/dev/null", "-etrace=write"]);
+    slowed.arg("-einject=write:delay_enter=400ms").arg(binary);
+    let collector = collect(&mut slowed, &log, &["-i", "10ms", "--by=comm"])?;
+    fs::set_permissions(&log, PermissionsExt::from_mode(0o640))?;
+
+    let mut written = Vec::new();
+    for _ in 0..ROTATIONS {
+        let rotated = rotate(tools, folder, collector.id())?;
+        await_an_interval(&log)?;
+        written.extend(records(&rotated)?);
+        let mode = log.metadata()?.mode() & 0o777;
+        ensure!(mode == 0o640, "the new file has mode {mode:o}, and a shipper needs 640");
+        // rsyslog must have seen each file before it is rotated in turn.
+        wait_for("rsyslog to read the new file", || {
+            Ok((records(&rsyslog.output)?.len() > written.len()).then_some(()))
+        })?;
+    }
+    ensure!(collector.stop()?.success(), "procfreq failed");
+    written.extend(records(&log)?);
+    rsyslog.compare(&written)
+}
 
 /// A shipped file, with its paths moved into `folder`.
 fn moved(file: &str, folder: &Path) -> Result<String> {
@@ -20,13 +52,13 @@ fn moved(file: &str, folder: &Path) -> Result<String> {
         .replace("/var/log/", &folder))
 }
 
-pub struct Rsyslog {
+struct Rsyslog {
     output: PathBuf,
     _server: Background,
 }
 
 impl Rsyslog {
-    pub fn start(tools: &Tools, folder: &Path) -> Result<Self> {
+    fn start(tools: &Tools, folder: &Path) -> Result<Self> {
         let (config, state) = (folder.join("rsyslog.conf"), folder.join("rsyslog"));
         fs::create_dir(&state)?;
         let rules = moved("packaging/logs/rsyslog.conf", folder)?;
@@ -41,7 +73,7 @@ impl Rsyslog {
     }
 
     /// Its fields, written out again, must be procfreq's: every line, once.
-    pub fn compare(&self, written: &[Value]) -> Result<()> {
+    fn compare(&self, written: &[Value]) -> Result<()> {
         let parsed = wait_for("rsyslog to pass on every line", || {
             let parsed = records(&self.output)?;
             ensure!(parsed.len() >= written.len(), "it has {} of {}", parsed.len(), written.len());
@@ -59,37 +91,22 @@ impl Rsyslog {
 
         let seqs = written.iter().filter(|r| r["type"] == "summary").map(|r| r["seq"].as_u64());
         ensure!(seqs.zip(1..).all(|(seq, n)| seq == Some(n)), "the rotation lost an interval");
-        eprintln!("rsyslog: all {} lines parsed unchanged, across a rotation", parsed.len());
+        eprintln!(
+            "rsyslog: all {} lines parsed unchanged, across {ROTATIONS} rotations",
+            parsed.len()
+        );
         Ok(())
     }
 }
 
 /// Applies the shipped rule, with `kill` for `systemctl`. Returns the old file's new path.
-pub fn rotate(tools: &Tools, folder: &Path, pid: u32) -> Result<PathBuf> {
+fn rotate(tools: &Tools, folder: &Path, pid: u32) -> Result<PathBuf> {
     let rule = moved("packaging/systemd/procfreq.logrotate", folder)?
-        .replace("systemctl kill --signal=HUP procfreq.service", &format!("kill -HUP {pid}"))
-        .replace("root adm", &format!("root {}", folder.metadata()?.gid()));
+        .replace("systemctl kill --signal=HUP procfreq.service", &format!("kill -HUP {pid}"));
     // logrotate takes a rule only from a file that root owns.
     let script = r#"umask 022; printf %s "$1" > rule; exec "$0" --force --state state rule"#;
     let mut command = as_root("sh");
     command.args(["-c", script]).arg(tools.path("usr/sbin/logrotate")).arg(rule);
     command.current_dir(folder).run()?;
     Ok(folder.join("procfreq.jsonl.1"))
-}
-
-/// No Elasticsearch runs here. The keys that the template maps must be keys of the schema.
-pub fn check_index_template(binary: &Path) -> Result<()> {
-    let schema: Value = Command::new(binary).arg("schema").text()?.parse()?;
-    let records = schema["$defs"].as_object().context("the schema defines no records")?;
-    let template: Value =
-        fs::read_to_string("packaging/logs/elasticsearch-template.json")?.parse()?;
-    let mapped = template["template"]["mappings"]["properties"].as_object();
-    for (key, mapping) in mapped.context("the template maps nothing")? {
-        let key = mapping["path"].as_str().unwrap_or(key);
-        let is_object = mapping["type"] == "object" || mapping["type"] == "flattened";
-        let expected = if is_object { "object" } else { "string" };
-        let agrees = records.values().any(|record| record["properties"][key]["type"] == expected);
-        ensure!(agrees, "the index template maps {key}, and no record has such an {expected}");
-    }
-    Ok(())
 }

@@ -8,7 +8,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::stage::{Background, HOSTILE, HOSTILE_PLAIN, free_address, mhz, wait_for};
+use super::incident::{CAPPED_POD, QUOTA_CPUS, STALL, STALLED_POD};
+use super::stage::{Background, HOSTILE, HOSTILE_PLAIN, curl, free_address, mhz, wait_for};
 use super::tools::Tools;
 use crate::shell::Run;
 
@@ -37,12 +38,6 @@ pub fn check_page(tools: &Tools, address: &str) -> Result<()> {
     Ok(())
 }
 
-fn curl() -> Command {
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--fail-with-body", "--noproxy", "*", "--max-time", "10"]);
-    curl
-}
-
 pub struct Prometheus {
     address: String,
     _server: Background,
@@ -56,10 +51,15 @@ pub struct Scraped {
 
 impl Prometheus {
     pub fn start(tools: &Tools, folder: &Path, target: &str) -> Result<Self> {
+        // The shipped alerts, without the quarter of an hour for which they hold back.
+        let rules = fs::read_to_string(RULES)?.replace("for: 15m", "for: 1s");
+        fs::write(folder.join("rules.yml"), rules)?;
+        // The usual Kubernetes job labels all that it scrapes with the collector's own pod.
+        let target = json!({"targets": [target], "labels": {"namespace": "monitoring", "pod": "procfreq-x7k2p"}});
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [std::path::absolute(RULES)?],
-            "scrape_configs": [{"job_name": "procfreq", "static_configs": [{"targets": [target]}]}],
+            "rule_files": ["rules.yml"],
+            "scrape_configs": [{"job_name": "procfreq", "static_configs": [target]}],
         });
         fs::write(folder.join("prometheus.yml"), config.to_string())?;
         let address = free_address()?;
@@ -81,6 +81,44 @@ impl Prometheus {
             .text()?
             .parse()?;
         answer["data"]["result"].as_array().cloned().with_context(|| format!("{query}: {answer}"))
+    }
+
+    /// The first value of a query, once it has one.
+    fn figure(&self, query: &str) -> Result<f64> {
+        wait_for(query, || Ok(self.query(query, now())?.first().and_then(number)))
+    }
+
+    /// The rules find each pod of the incident, with its true figure and its own alert.
+    pub fn check_incident(&self) -> Result<()> {
+        let [stalled, capped] = [STALLED_POD, CAPPED_POD]
+            .map(|pod| format!(r#"pod_namespace="shop",pod_name="{pod}""#));
+        let buckets =
+            self.query(&format!("procfreq_cgroup_runq_wait_seconds_bucket{{{stalled}}}"), now())?;
+        let bounds = buckets
+            .iter()
+            .filter_map(|bucket| bucket["metric"]["le"].as_str()?.parse::<f64>().ok());
+        let lower = bounds.clone().filter(|bound| bound < STALL.start()).fold(0.0, f64::max);
+        let upper = bounds.filter(|bound| bound >= STALL.end()).fold(f64::INFINITY, f64::min);
+        let p99 = self.figure(&format!("cgroup:procfreq_runq_wait_seconds:p99_5m{{{stalled}}}"))?;
+        eprintln!(
+            "prometheus: p99 is {p99:.3} s for stalls of {STALL:?} s, in the bucket {lower} to {upper}"
+        );
+        ensure!(upper <= 4.0 * lower && lower < p99 && p99 <= upper, "p99 is in another bucket");
+
+        let quota = self.figure(&format!("procfreq_cgroup_quota_cpus{{{capped}}}"))?;
+        let share =
+            self.figure(&format!("cgroup:procfreq_throttled_periods:ratio_rate5m{{{capped}}}"))?;
+        // A spinner uses a tenth of a CPU in most periods, even beside the hog.
+        ensure!(
+            quota == QUOTA_CPUS && share > 0.5 && share <= 1.05,
+            "quota {quota}, throttled share {share}"
+        );
+        for (alert, pod) in [("ProcfreqRunQueueStall", &stalled), ("ProcfreqQuotaPeriods", &capped)]
+        {
+            self.figure(&format!(r#"ALERTS{{alertname="{alert}",alertstate="firing",{pod}}}"#))?;
+        }
+        eprintln!("prometheus: the alerts for the stall and the quota fire, and name their pods");
+        Ok(())
     }
 
     /// Every panel has data, unless its description says when it is empty.
@@ -109,7 +147,6 @@ impl Prometheus {
         let spinner = answers.iter().find(|answer| answer["metric"]["comm"] == HOSTILE_PLAIN);
         let spinner = spinner.with_context(|| format!("the spinner is not in {answers:?}"))?;
 
-        let number = |answer: &Value| answer["value"][1].as_str()?.parse::<f64>().ok();
         let seq = |function: &str| {
             let answers = self.query(&format!("{function}(procfreq_intervals_total[5m])"), time)?;
             answers.first().and_then(number).map(|seq| seq as u64).context("no count of intervals")
@@ -135,6 +172,10 @@ impl Scraped {
         ensure!(percent <= 1.0, "they differ by more than 1 %");
         Ok(())
     }
+}
+
+fn number(answer: &Value) -> Option<f64> {
+    answer["value"][1].as_str()?.parse().ok()
 }
 
 fn now() -> u64 {

@@ -57,17 +57,45 @@ pub fn spinner() -> Result<Background> {
     Ok(spinner)
 }
 
+pub fn curl() -> Command {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--fail-with-body", "--noproxy", "*", "--max-time", "120"]);
+    curl
+}
+
+/// Has `command`, which is procfreq or leads to it, watch into `log`. Waits for the first interval.
+pub fn collect(command: &mut Command, log: &Path, options: &[&str]) -> Result<Background> {
+    // A file that root made could not be read here.
+    fs::write(log, "")?;
+    command.args(["watch", "-d", "150s", "--label", "rack=r7"]).args(options).arg("-o").arg(log);
+    let collector = Background::start(command)?;
+    await_an_interval(log)?;
+    Ok(collector)
+}
+
+pub fn await_an_interval(log: &Path) -> Result<()> {
+    wait_for("an interval", || Ok(fs::read_to_string(log)?.contains(r#""summary""#).then_some(())))
+}
+
 pub fn free_address() -> Result<String> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string())
 }
 
 /// Tries until `attempt` gives a value, for half a minute.
-pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    wait_up_to(Duration::from_secs(30), what, attempt)
+}
+
+pub fn wait_up_to<T>(
+    limit: Duration,
+    what: &str,
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let began = Instant::now();
     loop {
         match attempt() {
             Ok(Some(value)) => return Ok(value),
-            _ if began.elapsed().as_secs() < 30 => std::thread::sleep(Duration::from_millis(100)),
+            _ if began.elapsed() < limit => std::thread::sleep(Duration::from_millis(100)),
             Ok(None) => bail!("waited in vain for {what}"),
             Err(error) => return Err(error.context(format!("waited in vain for {what}"))),
         }

@@ -6,6 +6,12 @@ pub struct Guest {
     pub name: &'static str,
     pub arch: &'static Arch,
     pub kernel: Kernel,
+    /// Without it, the guest has only busybox, and no disk.
+    pub debian: Option<Debian>,
+    /// Whether it boots only when it is named, because it takes long.
+    pub is_on_request: bool,
+    /// How long it may take.
+    pub seconds: u32,
     pub cpus: u8,
     /// Added to the kernel's command line.
     pub command_line: &'static str,
@@ -19,6 +25,15 @@ pub enum Kernel {
     Debian(&'static str),
     /// See [`super::old_verifier`].
     OldVerifier,
+}
+
+/// A real Debian 12, which boots systemd and has podman.
+#[derive(Debug)]
+pub struct Debian {
+    pub packages: &'static [&'static str],
+    /// Packages of conda-forge, and those of their programs that the guest gets.
+    pub from_conda: &'static [&'static str],
+    pub conda_programs: &'static [&'static str],
 }
 
 pub const GUESTS: &[Guest] = &[
@@ -50,12 +65,47 @@ pub const GUESTS: &[Guest] = &[
         tests: &[Tests::Guest("many_cpus")],
         ..BASE
     },
+    Guest {
+        name: "systemd",
+        kernel: Kernel::Debian("linux-image-cloud-amd64"),
+        debian: Some(Debian { packages: &["logrotate"], from_conda: &[], conda_programs: &[] }),
+        tests: &[Tests::Deployed("service:: podman::")],
+        ..BASE
+    },
+    Guest {
+        name: "kubernetes",
+        kernel: Kernel::Debian("linux-image-cloud-amd64"),
+        debian: Some(Debian {
+            packages: &["containerd", "containernetworking-plugins", "openssl"],
+            from_conda: &[
+                "etcd",
+                "kubernetes-client=1.34",
+                "kubernetes-node=1.34",
+                "kubernetes-server=1.34",
+            ],
+            conda_programs: &[
+                "etcd",
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+                "kubectl",
+                "kubelet",
+            ],
+        }),
+        is_on_request: true,
+        seconds: 1500,
+        tests: &[Tests::Deployed("kubernetes::")],
+        ..BASE
+    },
 ];
 
 const BASE: Guest = Guest {
     name: "6.12",
     arch: &X86_64,
     kernel: Kernel::Debian("linux-image-6.12-cloud-amd64"),
+    debian: None,
+    is_on_request: false,
+    seconds: 600,
     cpus: 2,
     command_line: "",
     tests: &[HOST_TESTS, GUEST_TESTS, LOCKDOWN],
@@ -86,6 +136,8 @@ pub enum Tests {
     Files(&'static [&'static str]),
     /// Filters for `guest.rs`, whose tests are `#[ignore]`d because they would harm a real host.
     Guest(&'static str),
+    /// Filters for `deployed/`, whose tests are ignored for the same reason.
+    Deployed(&'static str),
 }
 
 impl Tests {
@@ -93,13 +145,16 @@ impl Tests {
         match *self {
             Self::Files(names) => names.contains(&file),
             Self::Guest(_) => file == "guest",
+            Self::Deployed(_) => file == "deployed",
         }
     }
 
     pub fn arguments(&self) -> String {
         match self {
             Self::Files(_) => String::new(),
-            Self::Guest(filters) => format!("--include-ignored {filters}"),
+            Self::Guest(filters) | Self::Deployed(filters) => {
+                format!("--include-ignored {filters}")
+            }
         }
     }
 }

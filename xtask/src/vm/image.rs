@@ -14,20 +14,29 @@ use crate::shell::{Artifact, Run};
 /// All that a Rust program links dynamically, besides the loader.
 const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 
+/// Fills `root` with the programs, the shell script `job`, and the script that runs it.
+pub fn place_job(root: &Path, programs: &[Artifact], job: &str) -> Result<()> {
+    for program in programs {
+        let folder = root.join(if program.is_test { "tests" } else { "bin" });
+        fs::create_dir_all(&folder)?;
+        fs::copy(&program.path, folder.join(&program.name))
+            .with_context(|| format!("cannot copy {}", program.path.display()))?;
+    }
+    fs::write(root.join("job"), job)?;
+    Ok(fs::write(root.join("run_job"), include_str!("run_job.sh"))?)
+}
+
 /// Makes an image in `scratch` that runs the shell script `job` and powers off.
 pub fn pack(guest: &Guest, programs: &[Artifact], job: &str, scratch: &Path) -> Result<PathBuf> {
     let root = scratch.join("root");
-    for folder in ["bin", "dev", "etc", "lib", "lib64", "proc", "run", "sys", "tests", "tmp"] {
+    place_job(&root, programs, job)?;
+    for folder in ["dev", "etc", "lib", "lib64", "proc", "run", "sys", "tmp"] {
         fs::create_dir_all(root.join(folder))?;
     }
     let copy = |from: &Path, to: &str| {
         fs::copy(from, root.join(to)).with_context(|| format!("cannot copy {}", from.display()))
     };
     copy(&debian::file(guest.arch, "busybox-static", "./bin/busybox")?, "bin/busybox")?;
-    for program in programs {
-        let folder = if program.is_test { "tests" } else { "bin" };
-        copy(&program.path, &format!("{folder}/{}", program.name))?;
-    }
     let libraries = LIBRARIES.map(|name| format!("lib/{name}"));
     for library in libraries.iter().map(String::as_str).chain([guest.arch.loader]) {
         let name = library.rsplit('/').next().unwrap_or(library);
@@ -35,7 +44,6 @@ pub fn pack(guest: &Guest, programs: &[Artifact], job: &str, scratch: &Path) -> 
             Command::new(guest.arch.gcc()).arg(format!("-print-file-name={name}")).text()?;
         copy(Path::new(found.trim()), library)?;
     }
-    fs::write(root.join("job"), job)?;
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), Permissions::from_mode(0o755))?;
 

@@ -1,9 +1,9 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
-# A guest's first process: sets up a small host, runs /job, and prints its status.
+# A guest's first process: sets up a small host, and runs the job.
 set -e
 /bin/busybox --install -s /bin
-export PATH=/bin PROCFREQ=/bin/procfreq PROCFREQ_WORKLOAD=/bin/workload
+export PATH=/bin
 
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -30,12 +30,4 @@ printf '%s\n' root:x:0:0::/:/bin/sh nobody:x:65534:65534::/:/bin/sh >/etc/passwd
 printf '%s\n' root:x:0: nogroup:x:65534: >/etc/group
 hostname guest
 if [ -d /proc/sys/net/ipv4 ]; then ip link set lo up; fi
-stty -onlcr cols 160 rows 50
-
-status=0
-sh /job </dev/null || status=$?
-echo "guest-exit-status=$status"
-# Setting the terminal waits until all output has left it.
-stty onlcr
-# QEMU takes a reboot as the end, and a kernel without PCI cannot power off.
-reboot -f
+exec sh run_job

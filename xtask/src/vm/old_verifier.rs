@@ -3,11 +3,9 @@
 //! Those releases began to let a privileged program read stack that it never wrote. Compilers emit
 //! such reads, so an object can load on every kernel that Debian ships today and on no older one.
 
-use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
@@ -31,20 +29,10 @@ const ALLOWANCES: [(&str, usize); 2] = [
 
 /// The kernel's image, built once for each configuration.
 pub fn image(arch: &Arch) -> Result<PathBuf> {
-    let mut recipe = DefaultHasher::new();
-    (SOURCE, CONFIG, ALLOWANCES).hash(&mut recipe);
-    let image = super::cache()?.join(format!("old-verifier-{:016x}", recipe.finish()));
-    let lock = File::create(image.with_extension("lock"))?;
-    lock.lock()?;
-    if !image.exists() {
+    super::cached("old-verifier", (SOURCE, CONFIG, ALLOWANCES), |scratch| {
         apt_install(&TOOLS)?;
-        let archive = debian::file(arch, SOURCE, &format!("./usr/src/{SOURCE}.tar.xz"))?;
-        eprintln!("building a kernel with an old verifier, which takes minutes and is cached");
-        let (scratch, began) = (super::scratch()?, Instant::now());
-        fs::rename(build(&archive, scratch.path())?, &image)?;
-        eprintln!("built the kernel in {:.0?}", began.elapsed());
-    }
-    Ok(image)
+        build(&debian::file(arch, SOURCE, &format!("./usr/src/{SOURCE}.tar.xz"))?, scratch)
+    })
 }
 
 fn build(archive: &Path, tree: &Path) -> Result<PathBuf> {

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Args;
-use super::guests::Arch;
+use super::guests::{Arch, Guest};
 use crate::shell::{self, Artifact, Run};
 
 /// Quick to build, and still quick enough under emulation.
@@ -17,26 +17,27 @@ const GUEST_PROFILE: [&str; 4] = [
     "--config=profile.guest.incremental=false",
 ];
 
-/// `procfreq`, the binaries of the tests package and, if asked for, its test files.
-pub fn build(arch: &Arch, args: &Args) -> Result<Vec<Artifact>> {
-    let is_native = arch.name == std::env::consts::ARCH;
+/// `procfreq`, the workload and, unless the job is a shell line, the test files.
+pub fn build(guest: &Guest, args: &Args) -> Result<Vec<Artifact>> {
+    let tests = args.sh.is_none().then_some("--test=*");
     let mut cargo = shell::cargo();
-    cargo.args(["build", "--quiet", "--package=procfreq-tests", "--bins"]);
-    if args.sh.is_none() {
-        cargo.arg("--test=*");
+    cargo.args(["build", "--quiet"]);
+    if guest.arch.name != std::env::consts::ARCH {
+        ensure!(args.binary.is_none(), "--binary is for guests of the host's architecture");
+        cross_compile(&mut cargo, guest.arch)?;
+        cargo.args(["--package=procfreq", "--package=procfreq-tests", "--bins"]);
+        return shell::build(cargo.args(tests).args(GUEST_PROFILE));
     }
-    cargo.args(GUEST_PROFILE);
-    if !is_native {
-        cross_compile(&mut cargo, arch)?;
-    }
-    let mut programs = Vec::new();
-    if args.binary.is_some() || is_native && !args.quick {
-        let path = args.binary.clone().map_or_else(|| shell::release_binary("procfreq"), Ok)?;
-        programs.push(Artifact { name: "procfreq".into(), path, is_test: false });
-    } else {
-        cargo.arg("--package=procfreq");
-    }
-    programs.extend(shell::build(&mut cargo)?);
+    // The very files that `cargo xtask test` runs, so that nothing is built twice.
+    let mut programs =
+        shell::build(cargo.args(["--package=procfreq-tests", "--bins"]).args(tests))?;
+    let profile = if args.quick { &GUEST_PROFILE[..] } else { &["--release"] };
+    let path = match (&args.binary, &guest.debian) {
+        (Some(binary), _) => binary.clone(),
+        (None, Some(_)) => crate::dist::build_static(profile)?,
+        (None, None) => shell::binary("procfreq", profile)?,
+    };
+    programs.push(Artifact { name: "procfreq".into(), path, is_test: false });
     Ok(programs)
 }
 

@@ -1,7 +1,7 @@
 //! Boots a guest, and reads its console.
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::guests::{Arch, Guest};
 use crate::shell::Run;
 
-/// `init.sh` prints this before the job's status.
+/// `run_job.sh` prints this before the job's status.
 const STATUS_MARK: &str = "guest-exit-status=";
 /// The status with which `timeout` says that the time ran out.
 const TIMED_OUT: i32 = 124;
@@ -29,6 +29,47 @@ fn program(arch: &Arch) -> String {
     format!("qemu-system-{}", arch.name)
 }
 
+/// What a guest boots from, besides its kernel.
+pub enum Storage {
+    Initramfs(PathBuf),
+    /// The root, and the disk with the job.
+    Disks([PathBuf; 2]),
+}
+
+impl Storage {
+    fn kernel_arguments(&self) -> &'static str {
+        match self {
+            Self::Initramfs(_) => "",
+            Self::Disks(_) => {
+                "root=/dev/nvme0n1 rootwait rw systemd.unit=job.service systemd.show_status=false systemd.getty_auto=no"
+            }
+        }
+    }
+
+    fn qemu_arguments(&self) -> Vec<String> {
+        match self {
+            Self::Initramfs(image) => {
+                vec!["-m".into(), "2G".into(), "-initrd".into(), image.display().to_string()]
+            }
+            // NVMe is the one kind of disk that Debian's kernel can use without modules.
+            Self::Disks(disks) => {
+                let mut arguments = ["-m", "4G", "-snapshot", "-device", "nvme,serial=disks"]
+                    .map(String::from)
+                    .to_vec();
+                for (disk, id) in disks.iter().zip(["root", "payload"]) {
+                    let file = disk.display().to_string().replace(',', ",,");
+                    arguments.extend([
+                        "-drive".into(),
+                        format!("if=none,format=raw,id={id},file={file}"),
+                    ]);
+                    arguments.extend(["-device".into(), format!("nvme-ns,drive={id}")]);
+                }
+                arguments
+            }
+        }
+    }
+}
+
 pub struct Outcome {
     pub status: u8,
     pub tests_passed: u32,
@@ -39,15 +80,16 @@ pub fn boot(
     guest: &Guest,
     cpus: u8,
     kernel: &Path,
-    initramfs: &Path,
+    storage: &Storage,
     seconds: u32,
 ) -> Result<Outcome> {
     let Guest { name, arch, command_line, .. } = guest;
     // An oops ends the guest, and so fails it. The kernel passes PROCFREQ_GUEST on to init.
     let command_line = format!(
         "console={} loglevel=3 panic=-1 oops=panic mitigations=off no_timer_check \
-         cryptomgr.notests PROCFREQ_GUEST={name} {command_line}",
-        arch.console
+         cryptomgr.notests PROCFREQ_GUEST={name} {command_line} {}",
+        arch.console,
+        storage.kernel_arguments()
     );
     // Many emulated CPUs on few real ones spin, waiting for each other. Taking turns is quicker.
     let emulation = if cpus > 4 { "tcg,thread=single" } else { "tcg" };
@@ -55,9 +97,10 @@ pub fn boot(
         .args(["--foreground", "--kill-after=5", &seconds.to_string()])
         .arg(program(arch))
         .args(["-accel", emulation, "-machine", arch.machine, "-cpu", arch.cpu])
-        .args(["-smp", &cpus.to_string(), "-m", "2G", "-append", &command_line])
+        .args(["-smp", &cpus.to_string(), "-append", &command_line])
         .args(["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"])
-        .args([Path::new("-kernel"), kernel, Path::new("-initrd"), initramfs])
+        .args([Path::new("-kernel"), kernel])
+        .args(storage.qemu_arguments())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
