@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use procfreq_common::BAND_MHZ;
 
-use super::subject::Subject;
-use super::words::{about, name};
+use super::harm::Loss;
+use super::subject::Scene;
 use super::{portion, reaches};
-use crate::record::{Finding, FindingKind, Frequency, Interval, Row};
+use crate::record::{FindingKind, Frequency, Interval, Row};
 use crate::units::Nanos;
 
 /// A clock is low when it stays under this share of the reference, its error included.
@@ -17,7 +17,7 @@ const LOW_PERCENT: u64 = 80;
 const MAX_REASONS: usize = 16;
 
 /// The frequencies that a row is held against.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Clocks {
     pub nominal: Option<u64>,
     /// The highest that was sustained in this interval, and in any so far.
@@ -26,10 +26,10 @@ pub struct Clocks {
 }
 
 /// Time spent at a low clock.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Slowness {
     /// The time that the same cycles would not have needed at the reference.
-    pub cost: Nanos,
+    cost: Nanos,
     time: Nanos,
     /// MHz × ns, of the row and of the reference.
     actual: u128,
@@ -41,7 +41,8 @@ pub struct Slowness {
 }
 
 impl Clocks {
-    pub fn observe(&mut self, interval: &Interval, subjects: &[Subject]) {
+    pub fn observe(&mut self, scene: &Scene) {
+        let Scene { interval, subjects, .. } = scene;
         let sustained = |frequency: &Frequency| {
             let is_long = reaches(frequency.measured_ns?, 20, interval.interval_ns);
             Some(frequency.mhz?.saturating_sub(frequency.mhz_error.unwrap_or(0)))
@@ -101,8 +102,10 @@ impl Clocks {
     }
 }
 
-impl Slowness {
-    pub fn add(&mut self, other: Self) {
+impl Loss for Slowness {
+    const KIND: FindingKind = FindingKind::LowFrequency;
+
+    fn add(&mut self, other: Self) {
         self.cost += other.cost;
         self.time += other.time;
         self.actual = self.actual.saturating_add(other.actual);
@@ -113,25 +116,27 @@ impl Slowness {
         self.core_type = other.core_type.or(self.core_type.take());
     }
 
-    pub fn finding(&self, who: &Row, floor: Nanos) -> Option<Finding> {
+    fn cost(&self) -> Nanos {
+        self.cost
+    }
+
+    fn describe(&self, name: &str, _: &Row, _: Nanos) -> String {
         let Self { cost, time, .. } = *self;
-        (cost >= floor).then(|| {
-            let [mhz, reference] =
-                [self.actual, self.reference].map(|sum| sum / u128::from(time.0));
-            let reference = match self.against_peer {
-                true => format!("the {reference} MHz seen on this host"),
-                false => format!("the nominal {reference} MHz"),
-            };
-            let mut message = format!("{} ran at {mhz} MHz for {time}", name(who));
-            if let Some(core_type) = &self.core_type {
-                message += &format!(" on {core_type} cores");
-            }
-            message += &format!(", which took {cost} longer than at {reference}");
-            if !self.limits.is_empty() {
-                let limits: Vec<&str> = self.limits.iter().map(|limit| &**limit).collect();
-                message += &format!("; the hardware was limited by {}", limits.join(" and "));
-            }
-            about(who, FindingKind::LowFrequency, cost, message + ".")
-        })
+        let [mhz, reference] =
+            [self.actual, self.reference].map(|sum| sum / u128::from(time.0.max(1)));
+        let reference = match self.against_peer {
+            true => format!("the {reference} MHz seen on this host"),
+            false => format!("the nominal {reference} MHz"),
+        };
+        let mut message = format!("{name} ran at {mhz} MHz for {time}");
+        if let Some(core_type) = &self.core_type {
+            message += &format!(" on {core_type} cores");
+        }
+        message += &format!(", which took {cost} longer than at {reference}");
+        if !self.limits.is_empty() {
+            let limits: Vec<&str> = self.limits.iter().map(|limit| &**limit).collect();
+            message += &format!("; the hardware was limited by {}", limits.join(" and "));
+        }
+        message + "."
     }
 }

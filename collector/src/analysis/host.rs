@@ -1,65 +1,182 @@
 //! The findings that concern a whole host.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::contention::can_suffer;
+use super::harm::{Harm, Loss, Verdict};
 use super::reaches;
-use super::subject::Subject;
-use super::words::{about, percent};
-use crate::record::{Finding, FindingKind, Interval, Row};
-use crate::units::Nanos;
+use super::subject::Scene;
+use super::symptoms::is_waking;
+use super::words::{percent, title};
+use crate::cpu_list::format_cpu_list;
+use crate::record::{Cpu, FindingKind, Reason, Row, RowId, RowKind};
+use crate::units::{CpuId, Nanos};
 
 /// The counter says how many system management interrupts there were, not how long they took.
 /// Their cost is estimated at this much each.
 const SMI_ESTIMATE: Nanos = Nanos(150_000);
 /// Healthy firmware takes one now and then.
 const MIN_SMIS: u64 = 3;
+const MAX_WAITERS: usize = 8;
 
-#[derive(Debug, Default)]
-pub struct HostTally {
-    smis: u64,
-    smis_during: Nanos,
-    steal: Nanos,
-    /// The intervals in which it was taken, summed over those CPUs.
-    steal_during: Nanos,
+fn of_host<'a>(harm: impl Into<Harm>) -> Verdict<'a> {
+    Verdict::new(RowId::new(RowKind::Cgroup, "the host"), harm, Vec::new())
 }
 
-impl HostTally {
-    pub fn add(&mut self, interval: &Interval, subjects: &[Subject]) {
-        let length = interval.interval_ns;
-        // One interrupt stops every CPU, and each of them counts it.
-        let smis = interval.cpus.iter().filter_map(|cpu| cpu.smi).max().unwrap_or(0);
-        if reaches(Nanos(smis.saturating_mul(1_000_000_000)), 90, length) {
-            self.smis = self.smis.saturating_add(smis);
-            self.smis_during += length;
-        }
-        // Steal is the host's finding only when no one row lost enough to have its own.
-        let has_victim = || subjects.iter().any(|s| super::Steal::judge(&s.row, length).is_some());
-        let stolen = interval.cpus.iter().filter_map(|cpu| cpu.steal_ns);
-        let mut stolen = stolen.filter(|steal| reaches(*steal, 10, length)).peekable();
-        if stolen.peek().is_some() && !has_victim() {
-            for steal in stolen {
-                self.steal += steal;
-                self.steal_during += length;
+/// Interrupt work that takes much of a CPU for which tasks queue.
+#[derive(Clone, Debug, Default)]
+pub struct InterruptLoad {
+    cpus: BTreeSet<CpuId>,
+    hard: Nanos,
+    soft: Nanos,
+    /// The seconds that counted, summed over those CPUs.
+    capacity: Nanos,
+    /// The time waited, by the name of the program.
+    waiters: Vec<(String, Nanos)>,
+}
+
+impl InterruptLoad {
+    /// Also returns those CPUs.
+    pub fn judge<'a>(scene: &'a Scene) -> Option<(Verdict<'a>, Vec<CpuId>)> {
+        let work = |cpu: &Cpu| cpu.irq_ns.unwrap_or_default() + cpu.softirq_ns.unwrap_or_default();
+        let busy = scene.interval.cpus.iter().filter(|cpu| reaches(work(cpu), 30, scene.length));
+        let mut queues = BTreeMap::from_iter(busy.map(|cpu| (cpu.cpu, (cpu, Vec::new()))));
+        for subject in scene.subjects.iter().filter(|subject| can_suffer(subject)) {
+            for wait in subject.waits_in(Reason::Cpu) {
+                let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
+                if let Some((_, queue)) = cpu.and_then(|cpu| queues.get_mut(&cpu)) {
+                    queue.push((subject, wait));
+                }
             }
         }
+        // A client and a server that take turns on one CPU have one of them waiting at most.
+        queues.retain(|_, (_, queue)| {
+            reaches(queue.iter().map(|(_, wait)| wait.wait_ns).sum(), 100, scene.length)
+        });
+        let (mut load, mut waits) = (Self::default(), Vec::new());
+        for (cpu, queue) in queues.values() {
+            waits.extend(queue.iter().map(|(_, wait)| *wait));
+            load.add(Self {
+                cpus: [cpu.cpu].into(),
+                hard: cpu.irq_ns.unwrap_or_default(),
+                soft: cpu.softirq_ns.unwrap_or_default(),
+                capacity: scene.length,
+                waiters: queue.iter().map(|(who, wait)| (title(&who.row), wait.wait_ns)).collect(),
+            });
+        }
+        (!queues.is_empty())
+            .then(|| (Verdict { waits, ..of_host(load) }, queues.into_keys().collect()))
+    }
+}
+
+impl Loss for InterruptLoad {
+    const KIND: FindingKind = FindingKind::InterruptLoad;
+
+    fn add(&mut self, later: Self) {
+        self.cpus.extend(later.cpus);
+        self.hard += later.hard;
+        self.soft += later.soft;
+        self.capacity += later.capacity;
+        let mut waiters = BTreeMap::<String, Nanos>::new();
+        for (name, time) in self.waiters.drain(..).chain(later.waiters) {
+            *waiters.entry(name).or_default() += time;
+        }
+        self.waiters = Vec::from_iter(waiters);
+        self.waiters.sort_by_key(|(_, time)| Reverse(*time));
+        self.waiters.truncate(MAX_WAITERS);
     }
 
-    pub fn findings(&self, floor: Nanos) -> Vec<Finding> {
-        let Self { smis, smis_during, steal, steal_during } = *self;
-        let host = Row::default();
-        let smi = (smis >= MIN_SMIS && smis_during >= floor).then(|| {
-            let cost = Nanos(SMI_ESTIMATE.0.saturating_mul(smis));
-            let message = format!(
-                "Firmware stopped the CPUs {smis} times within {smis_during} for system \
-                 management interrupts: an estimated {cost}, if each took {SMI_ESTIMATE}."
-            );
-            about(&host, FindingKind::Smi, cost, message)
-        });
-        let steal = (steal >= floor).then(|| {
-            let share = percent(steal, steal_during);
-            let message = format!(
-                "The hypervisor withheld {steal} from CPUs that had work, {share} of their time."
-            );
-            about(&host, FindingKind::Steal, steal, message)
-        });
-        smi.into_iter().chain(steal).collect()
+    fn cost(&self) -> Nanos {
+        self.hard + self.soft
+    }
+
+    fn describe(&self, _: &str, _: &Row, during: Nanos) -> String {
+        let cpus = format_cpu_list(&Vec::from_iter(self.cpus.iter().copied()));
+        let plural = if self.cpus.len() > 1 { "s" } else { "" };
+        let kind = if self.soft > self.hard { "soft interrupts" } else { "device interrupts" };
+        let waiters = self.waiters.iter().take(2).filter(|it| reaches(it.1, 20, self.waiters[0].1));
+        let waiters = Vec::from_iter(waiters.map(|(name, time)| format!("{name} waited {time}")));
+        format!(
+            "Interrupt work, mostly {kind}, took {} of CPU{plural} {cpus} for {during}, while {} there.",
+            percent(self.cost(), self.capacity),
+            waiters.join(" and ")
+        )
+    }
+}
+
+/// Time that the hypervisor withheld from CPUs.
+#[derive(Clone, Debug)]
+pub struct HostSteal {
+    cost: Nanos,
+    /// The seconds in which it was taken, summed over those CPUs.
+    capacity: Nanos,
+}
+
+impl HostSteal {
+    pub fn judge<'a>(scene: &Scene) -> Option<Verdict<'a>> {
+        let stolen = scene.interval.cpus.iter().filter_map(|cpu| cpu.steal_ns);
+        let stolen = stolen.filter(|steal| reaches(*steal, 10, scene.length));
+        let harm =
+            Self { cost: stolen.clone().sum(), capacity: stolen.map(|_| scene.length).sum() };
+        let exits = scene.subjects.iter().filter_map(|subject| subject.row.usage.idle_exits);
+        (harm.cost > Nanos::ZERO && !is_waking(harm.cost, exits.fold(0, u64::saturating_add)))
+            .then(|| of_host(harm))
+    }
+}
+
+impl Loss for HostSteal {
+    const KIND: FindingKind = FindingKind::Steal;
+
+    fn add(&mut self, later: Self) {
+        self.cost += later.cost;
+        self.capacity += later.capacity;
+    }
+
+    fn cost(&self) -> Nanos {
+        self.cost
+    }
+
+    fn describe(&self, _: &str, _: &Row, _: Nanos) -> String {
+        let (cost, share) = (self.cost, percent(self.cost, self.capacity));
+        format!("The hypervisor withheld {cost} from CPUs that had work, {share} of their time.")
+    }
+}
+
+/// How often firmware stopped the CPUs.
+#[derive(Clone, Debug)]
+pub struct Smis(u64);
+
+impl Smis {
+    pub fn judge<'a>(scene: &Scene) -> Option<Verdict<'a>> {
+        // One interrupt stops every CPU, and each of them counts it.
+        let count = scene.interval.cpus.iter().filter_map(|cpu| cpu.smi).max()?;
+        reaches(Nanos(count.saturating_mul(1_000_000_000)), 90, scene.length)
+            .then(|| of_host(Self(count)))
+    }
+}
+
+impl Loss for Smis {
+    const KIND: FindingKind = FindingKind::Smi;
+
+    fn add(&mut self, later: Self) {
+        self.0 = self.0.saturating_add(later.0);
+    }
+
+    fn cost(&self) -> Nanos {
+        Nanos(SMI_ESTIMATE.0.saturating_mul(self.0))
+    }
+
+    fn is_enough(&self, floor: Nanos, during: Nanos) -> bool {
+        self.0 >= MIN_SMIS && during >= floor
+    }
+
+    fn describe(&self, _: &str, _: &Row, during: Nanos) -> String {
+        format!(
+            "Firmware stopped the CPUs {} times within {during} for system management interrupts: \
+             an estimated {}, if each took {SMI_ESTIMATE}.",
+            self.0,
+            self.cost()
+        )
     }
 }

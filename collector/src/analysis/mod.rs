@@ -1,64 +1,59 @@
 //! Findings: what cost time, who paid and who caused it.
 //!
-//! Each interval is judged alone, so that a short incident is not averaged away in a long
-//! recording. What it cost is added up by subject, and a sum that matters becomes a finding.
+//! Each second is judged alone, so that a short incident is not averaged away. The seconds in
+//! which one subject met one kind of harm form an episode, and an episode that cost enough is a
+//! finding. Blame comes from `wait` records alone.
 
+mod blame;
 mod clock;
-mod holders;
+mod contention;
+mod episode;
+mod harm;
 mod host;
+mod judge;
+mod quota;
+mod second;
+mod series;
+mod sleeps;
+mod stall;
 mod subject;
 mod symptoms;
 #[cfg(test)]
 mod tests;
-mod waiting;
 mod words;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use self::clock::{Clocks, Slowness};
-use self::host::HostTally;
-use self::subject::{Subject, subjects};
-use self::symptoms::{Blocked, Steal, Storm};
-use self::waiting::{Contention, Scene, Throttled};
-pub use self::words::{kind_name, name, write_findings};
+use self::clock::Clocks;
+use self::episode::Episode;
+pub use self::series::Series;
+use self::subject::Scene;
+pub use self::words::{all_clear, kind_name, name, when, write_findings};
 use crate::record::{Finding, FindingKind, Interval, Row, RowId, Start};
 use crate::units::Nanos;
 
-/// Past this many subjects, the half that lost least is forgotten.
-const MAX_SUBJECTS: usize = 512;
+/// Shorter intervals are added up to this length before they are judged.
+const LEAST_JUDGED: Nanos = Nanos(900_000_000);
+/// Past this many episodes, the half that matters least is forgotten.
+const MAX_EPISODES: usize = 512;
 /// The costliest findings of each kind are kept, so that one kind cannot bury another.
 const MAX_PER_KIND: usize = 10;
 
-/// Collects the evidence of one host's intervals, in bounded memory.
-#[derive(Debug, Default)]
+/// Judges the intervals of one run, in bounded memory.
+#[derive(Clone, Debug, Default)]
 pub struct Analysis {
-    /// The length of all intervals.
+    /// The length of all that was judged. Episodes are timed by it, because `ts` can step.
     span: Nanos,
     /// Without a `start`, PIDs are taken to be the host's.
     has_nested_pids: bool,
     clocks: Clocks,
-    host: HostTally,
-    tallies: BTreeMap<RowId, Box<Tally>>,
-}
-
-/// What one subject lost.
-#[derive(Debug, Default)]
-struct Tally {
-    who: Row,
-    contention: Contention,
-    throttled: Throttled,
-    steal: Steal,
-    slowness: Slowness,
-    blocked: Blocked,
-    storm: Storm,
-}
-
-impl Tally {
-    fn weight(&self) -> Nanos {
-        let Self { contention, throttled, steal, slowness, blocked, storm, .. } = self;
-        contention.cost + throttled.time + steal.cost + slowness.cost + blocked.cost + storm.during
-    }
+    /// Short intervals that do not make a second yet.
+    pending: Option<Box<Interval>>,
+    open: BTreeMap<(FindingKind, RowId), Episode>,
+    /// Those that are over and were findings.
+    closed: Vec<Episode>,
 }
 
 impl Analysis {
@@ -67,55 +62,55 @@ impl Analysis {
         self.clocks.nominal = start.nominal_mhz;
     }
 
+    /// Takes an interval, or a window within one. No time may be given twice.
     pub fn add(&mut self, interval: &Interval) {
-        let length = interval.interval_ns;
-        if length == Nanos::ZERO {
-            return;
+        if self.pending.is_none() && interval.interval_ns >= LEAST_JUDGED {
+            return self.judge(interval);
         }
-        self.forget_the_least();
-        self.span += length;
-        let subjects = subjects(interval);
-        self.host.add(interval, &subjects);
-        self.clocks.observe(interval, &subjects);
-        let scene = Scene::new(interval, &subjects);
-        for (index, subject) in subjects.iter().enumerate() {
-            let row = &*subject.row;
-            // Kernel threads wait for devices as their job, and some do so for ever.
-            let is_kernel_thread = !self.has_nested_pids && row.ppid == Some(2);
-            let contention = scene.contention(index);
-            let throttled = scene.throttled(index);
-            let steal = Steal::judge(row, length);
-            let slowness = self.clocks.judge(row, interval);
-            let blocked = Blocked::judge(row, length).filter(|_| !is_kernel_thread);
-            let storm = Storm::judge(row, length);
-            macro_rules! tally {
-                ($($kind:ident)*) => {
-                    if $($kind.is_some())||* {
-                        let tally = self.tally(subject);
-                        $(if let Some(part) = $kind { tally.$kind.add(part) })*
-                    }
-                };
+        let pending = self.pending.get_or_insert_default();
+        second::extend(pending, interval);
+        if pending.interval_ns >= LEAST_JUDGED {
+            self.judge_pending();
+        }
+    }
+
+    fn judge_pending(&mut self) {
+        if let Some(pending) = self.pending.take().filter(|it| it.interval_ns > Nanos::ZERO) {
+            self.judge(&pending);
+        }
+    }
+
+    fn judge(&mut self, interval: &Interval) {
+        self.span += interval.interval_ns;
+        let scene = Scene::new(interval, self.has_nested_pids);
+        self.clocks.observe(&scene);
+        for verdict in judge::verdicts(&scene, &self.clocks) {
+            match self.open.get_mut(&verdict.key()) {
+                Some(episode) => episode.extend(verdict, interval, self.span),
+                None => drop(
+                    self.open.insert(verdict.key(), Episode::new(verdict, interval, self.span)),
+                ),
             }
-            tally!(contention throttled steal slowness blocked storm);
+        }
+        let (span, floor) = (self.span, self.floor());
+        self.open.values_mut().for_each(|episode| episode.weigh(floor));
+        let over = self.open.extract_if(.., |_, episode| episode.is_over(span));
+        self.closed.extend(over.map(|(_, episode)| episode).filter(|episode| episode.is_found));
+
+        if self.open.len() > MAX_EPISODES {
+            let mut open = Vec::from_iter(std::mem::take(&mut self.open));
+            open.sort_by_key(|(_, episode)| Reverse(episode.worth()));
+            self.open = open.into_iter().take(MAX_EPISODES / 2).collect();
+        }
+        if self.closed.len() > MAX_EPISODES {
+            self.closed.sort_by_key(|episode| Reverse(episode.worth()));
+            self.closed.truncate(MAX_EPISODES / 2);
         }
     }
 
-    fn tally(&mut self, subject: &Subject) -> &mut Tally {
-        let tally = self.tallies.entry(subject.id()).or_default();
-        let earlier = tally.who.processes.filter(|_| subject.is_group);
-        tally.who = subject.who();
-        if let (Some(count), Some(earlier)) = (&mut tally.who.processes, earlier) {
-            *count += earlier;
-        }
-        tally
-    }
-
-    fn forget_the_least(&mut self) {
-        if self.tallies.len() > MAX_SUBJECTS {
-            let mut tallies: Vec<_> = std::mem::take(&mut self.tallies).into_iter().collect();
-            tallies.sort_by_key(|(_, tally)| Reverse(tally.weight()));
-            self.tallies = tallies.into_iter().take(MAX_SUBJECTS / 2).collect();
-        }
+    /// The least time that is worth a finding: half a second, or less in a run of under 2 s.
+    fn floor(&self) -> Nanos {
+        Nanos((self.span.0 / 4).clamp(25_000_000, 500_000_000))
     }
 
     /// Costliest first.
@@ -126,35 +121,74 @@ impl Analysis {
     /// The findings about the rows that `is_chosen` accepts, and those about the whole host.
     /// It is shown who a row is, not its usage. A culprit can be anyone.
     pub fn findings_about(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<Finding> {
-        let floor = self.floor();
-        let mut findings = self.host.findings(floor);
-        findings.extend(waiting::findings(&self.tallies, &is_chosen, floor));
-        for tally in self.tallies.values().filter(|tally| is_chosen(&tally.who)) {
-            let who = &tally.who;
-            findings.extend(tally.steal.finding(who, floor));
-            findings.extend(tally.slowness.finding(who, floor));
-            findings.extend(tally.blocked.finding(who, floor));
-            findings.extend(tally.storm.finding(who, floor));
-        }
-        rank(&mut findings);
-        findings
+        let mut series = Series::default();
+        self.episodes(is_chosen).into_iter().for_each(|finding| series.add(finding));
+        series.finish()
     }
 
-    /// The least time that is worth a finding: 5 % of all intervals, within 25 ms to 2 s.
-    fn floor(&self) -> Nanos {
-        Nanos((self.span.0 / 20).clamp(25_000_000, 2_000_000_000))
+    /// The same, with one finding for each episode, in no order.
+    pub fn episodes(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<Finding> {
+        let mut whole = Cow::Borrowed(self);
+        if self.pending.is_some() {
+            whole.to_mut().judge_pending();
+        }
+        whole.tell(&is_chosen, |_| true).into_iter().map(|(_, finding)| finding).collect()
+    }
+
+    /// For a log: the findings that are new, that have ended, or that have lasted another minute.
+    /// Each has all of its episode so far. With `is_last`, all that the log still lacks.
+    pub fn news(&mut self, is_chosen: impl Fn(&Row) -> bool, is_last: bool) -> Vec<Finding> {
+        if is_last {
+            self.judge_pending();
+        }
+        let span = self.span;
+        let mut news = self.tell(&is_chosen, |episode| episode.is_due(span, is_last));
+        rank(&mut news, |(_, finding)| finding);
+        let episodes = self.open.values_mut().chain(&mut self.closed);
+        for (place, episode) in episodes.enumerate() {
+            // What finds no room now is written with a later interval.
+            if let Some((_, finding)) = news.iter_mut().find(|(told, _)| *told == place) {
+                episode.mark_written(span, finding);
+            }
+        }
+        news.into_iter().map(|(_, finding)| finding).collect()
+    }
+
+    /// The findings of the wanted episodes, with their places. Mere symptoms are left out.
+    fn tell(
+        &self,
+        is_chosen: &dyn Fn(&Row) -> bool,
+        is_wanted: impl Fn(&Episode) -> bool,
+    ) -> Vec<(usize, Finding)> {
+        let all = || self.open.values().chain(&self.closed);
+        let is_symptom = |episode: &Episode| {
+            all().any(|other| {
+                other.is_found && other.explains(episode) && other.lead(is_chosen).is_some()
+            })
+        };
+        let wanted = all().enumerate().filter(|(_, it)| it.is_found && is_wanted(it));
+        wanted
+            .filter(|(_, episode)| episode.was_written() || !is_symptom(episode))
+            .filter_map(|(place, episode)| Some((place, episode.finding(is_chosen)?)))
+            .collect()
     }
 }
 
 /// Puts the costliest first, and keeps the first few of each kind.
-pub fn rank(findings: &mut Vec<Finding>) {
-    findings.sort_by_key(|finding| (Reverse(finding.cost_ns), finding.kind, finding.pid));
+fn rank<T>(items: &mut Vec<T>, finding: fn(&T) -> &Finding) {
+    items.sort_by_key(|item| {
+        (Reverse(finding(item).cost_ns), finding(item).kind, finding(item).pid)
+    });
     let mut counts = BTreeMap::<FindingKind, usize>::new();
-    findings.retain(|finding| {
-        let count = counts.entry(finding.kind).or_default();
+    items.retain(|item| {
+        let count = counts.entry(finding(item).kind).or_default();
         *count += 1;
         *count <= MAX_PER_KIND
     });
+}
+
+const fn millis(count: u64) -> Nanos {
+    Nanos(count * 1_000_000)
 }
 
 /// Whether `part` is more than nothing, and at least `percent` % of `whole`.
@@ -165,4 +199,9 @@ fn reaches(part: Nanos, percent: u64, whole: Nanos) -> bool {
 /// `amount × part / whole`, or nothing if `whole` is zero.
 fn portion(amount: Nanos, part: Nanos, whole: Nanos) -> Nanos {
     Nanos(crate::units::mul_div(amount.0, part.0, whole.0).unwrap_or(0))
+}
+
+/// The mean length of `count` waits. With none ended, one is still open.
+fn mean(time: Nanos, count: u64) -> Nanos {
+    Nanos(time.0 / count.max(1))
 }

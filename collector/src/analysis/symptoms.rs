@@ -1,149 +1,192 @@
-//! The findings that one row is enough for.
+//! The findings that a subject's rows are enough for.
 
-use super::reaches;
-use super::words::{about, name, per_second, percent, ran};
-use crate::record::{Finding, FindingKind, Row};
+use std::collections::BTreeMap;
+
+use super::harm::{Loss, Verdict};
+use super::subject::Subject;
+use super::words::{per_second, percent, times};
+use super::{millis, reaches};
+use crate::record::{FindingKind, Row};
 use crate::units::Nanos;
 
 /// Twice the rate of a 1 ms sleep loop, which many healthy programs have.
 const TIMER_STORM_HZ: u64 = 2_000;
-/// Busy servers are woken often for good reason, so other causes need this many idle exits.
-const IDLE_EXIT_STORM_HZ: u64 = 20_000;
 /// A task that runs longer than this for each wakeup is working, not polling.
 const STORM_RUN: Nanos = Nanos(100_000);
+/// A guest's idle CPU is woken by the hypervisor, which may book up to this much as steal.
+const WAKE_STEAL: Nanos = Nanos(100_000);
+
+/// The signals by which a process ends against its will.
+const FATAL: [(i32, &str); 8] = [
+    (libc::SIGKILL, "SIGKILL"),
+    (libc::SIGSEGV, "SIGSEGV"),
+    (libc::SIGABRT, "SIGABRT"),
+    (libc::SIGBUS, "SIGBUS"),
+    (libc::SIGILL, "SIGILL"),
+    (libc::SIGFPE, "SIGFPE"),
+    (libc::SIGSYS, "SIGSYS"),
+    (libc::SIGTRAP, "SIGTRAP"),
+];
+
+/// Whether `steal` is no more than the price of waking idle CPUs so often.
+pub fn is_waking(steal: Nanos, idle_exits: u64) -> bool {
+    steal.0 < WAKE_STEAL.0.saturating_mul(idle_exits)
+}
 
 /// Time that the hypervisor took from a running task.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Steal {
-    pub cost: Nanos,
+    cost: Nanos,
     run: Nanos,
 }
 
 impl Steal {
     pub fn judge(row: &Row, length: Nanos) -> Option<Self> {
         let (cost, run) = (row.usage.steal_ns?, row.usage.run_ns?);
-        (reaches(cost, 10, run) && reaches(cost, 5, length)).then_some(Self { cost, run })
+        let is_real = !is_waking(cost, row.usage.idle_exits.unwrap_or(0));
+        (reaches(cost, 10, run) && reaches(cost, 5, length) && is_real)
+            .then_some(Self { cost, run })
+    }
+}
+
+impl Loss for Steal {
+    const KIND: FindingKind = FindingKind::Steal;
+
+    fn add(&mut self, later: Self) {
+        self.cost += later.cost;
+        self.run += later.run;
     }
 
-    pub fn add(&mut self, other: Self) {
-        self.cost += other.cost;
-        self.run += other.run;
+    fn cost(&self) -> Nanos {
+        self.cost
     }
 
-    pub fn finding(&self, who: &Row, floor: Nanos) -> Option<Finding> {
+    fn describe(&self, name: &str, _: &Row, _: Nanos) -> String {
         let Self { cost, run } = *self;
-        (cost >= floor).then(|| {
-            let (name, share) = (name(who), percent(cost, run));
-            let message =
-                format!("{name} lost {cost} to the hypervisor, {share} of its {run} on a CPU.");
-            about(who, FindingKind::Steal, cost, message)
-        })
+        format!(
+            "{name} lost {cost} to the hypervisor, {} of its {run} on a CPU.",
+            percent(cost, run)
+        )
     }
 }
 
-/// Uninterruptible sleep.
-#[derive(Debug, Default)]
-pub struct Blocked {
-    pub cost: Nanos,
-    run: Nanos,
-    during: Nanos,
-}
-
-impl Blocked {
-    pub fn judge(row: &Row, during: Nanos) -> Option<Self> {
-        let (cost, run) = (row.usage.blocked_ns?, row.usage.run_ns.unwrap_or_default());
-        (reaches(cost, 20, during) && reaches(cost, 25, run)).then_some(Self { cost, run, during })
-    }
-
-    pub fn add(&mut self, other: Self) {
-        self.cost += other.cost;
-        self.run += other.run;
-        self.during += other.during;
-    }
-
-    pub fn finding(&self, who: &Row, floor: Nanos) -> Option<Finding> {
-        let Self { cost, run, during } = *self;
-        (cost >= floor).then(|| {
-            let message = format!(
-                "{} was blocked for {cost} within {during} and {}: uninterruptible \
-                 sleep, as for a disk, a network file system or a kernel lock.",
-                name(who),
-                ran(run)
-            );
-            about(who, FindingKind::Blocked, cost, message)
-        })
-    }
-}
-
-/// Wakeups so frequent that CPUs cannot rest.
-#[derive(Debug, Default)]
+/// Timers so frequent that CPUs cannot rest. Requests and I/O wake a task for good reason.
+#[derive(Clone, Debug)]
 pub struct Storm {
-    pub during: Nanos,
     run: Nanos,
     wakeups: u64,
-    by_timer: u64,
-    by_irq: u64,
-    by_task: u64,
     idle_exits: u64,
     idle_ended: Nanos,
 }
 
 impl Storm {
-    pub fn judge(row: &Row, during: Nanos) -> Option<Self> {
+    pub fn judge(row: &Row, length: Nanos) -> Option<Self> {
         let usage = &row.usage;
-        let (wakeups, run) = (usage.wakeups.or(usage.wakeups_timer)?, usage.run_ns?);
-        let [by_timer, by_irq, by_task, idle_exits] =
-            [usage.wakeups_timer, usage.wakeups_irq, usage.wakeups_task, usage.idle_exits]
-                .map(Option::unwrap_or_default);
-        let is_storm = per_second(by_timer, during) >= TIMER_STORM_HZ
-            || per_second(idle_exits, during) >= IDLE_EXIT_STORM_HZ;
+        let (wakeups, run) = (usage.wakeups_timer?, usage.run_ns?);
+        let is_storm = per_second(wakeups, length) >= TIMER_STORM_HZ
+            && wakeups > usage.wakeups.unwrap_or(0) / 2
+            && run.0 < STORM_RUN.0.saturating_mul(wakeups);
         let idle_ended = usage.idle_ended_ns.unwrap_or_default();
-        (is_storm && run.0 < STORM_RUN.0.saturating_mul(wakeups)).then_some(Self {
-            during,
+        is_storm.then_some(Self {
             run,
             wakeups,
-            by_timer,
-            by_irq,
-            by_task,
-            idle_exits,
+            idle_exits: usage.idle_exits.unwrap_or(0),
             idle_ended,
         })
     }
+}
 
-    pub fn add(&mut self, other: Self) {
-        self.during += other.during;
-        self.run += other.run;
-        self.idle_ended += other.idle_ended;
-        self.wakeups = self.wakeups.saturating_add(other.wakeups);
-        self.by_timer = self.by_timer.saturating_add(other.by_timer);
-        self.by_irq = self.by_irq.saturating_add(other.by_irq);
-        self.by_task = self.by_task.saturating_add(other.by_task);
-        self.idle_exits = self.idle_exits.saturating_add(other.idle_exits);
+impl Loss for Storm {
+    const KIND: FindingKind = FindingKind::WakeupStorm;
+
+    fn add(&mut self, later: Self) {
+        self.run += later.run;
+        self.idle_ended += later.idle_ended;
+        self.wakeups = self.wakeups.saturating_add(later.wakeups);
+        self.idle_exits = self.idle_exits.saturating_add(later.idle_exits);
     }
 
-    /// The cost is the CPU time of all those wakeups. It is small, so the storm's length decides.
-    pub fn finding(&self, who: &Row, floor: Nanos) -> Option<Finding> {
-        let Self { during, run, wakeups, idle_exits, .. } = *self;
-        (during >= floor).then(|| {
-            let causes =
-                [(self.by_timer, "timers"), (self.by_irq, "interrupts"), (self.by_task, "tasks")];
-            let cause = causes.iter().find(|(count, _)| *count > wakeups / 2);
-            let cause = cause.map(|(_, cause)| format!(", mostly by {cause},")).unwrap_or_default();
-            let mut message = format!(
-                "{} was woken {} times a second for {during}{cause} and ran {} each time",
-                name(who),
-                per_second(wakeups, during),
-                Nanos(run.0 / wakeups)
-            );
-            if idle_exits > 0 {
-                let rate = per_second(idle_exits, during);
-                message += &format!("; it took a CPU out of idle {rate} times a second");
-                if self.idle_ended > Nanos::ZERO {
-                    message +=
-                        &format!(", after {} of rest", Nanos(self.idle_ended.0 / idle_exits));
-                }
+    /// The CPU time of all those wakeups.
+    fn cost(&self) -> Nanos {
+        self.run
+    }
+
+    /// The cost is small, so the storm's length decides.
+    fn is_enough(&self, floor: Nanos, during: Nanos) -> bool {
+        during >= floor
+    }
+
+    fn describe(&self, name: &str, _: &Row, during: Nanos) -> String {
+        let Self { run, wakeups, idle_exits, idle_ended } = *self;
+        let mut text = format!(
+            "{name} was woken {} times a second by timers for {during}, and ran {} each time",
+            per_second(wakeups, during),
+            super::mean(run, wakeups)
+        );
+        if idle_exits > 0 {
+            let rate = per_second(idle_exits, during);
+            text += &format!("; it took a CPU out of idle {rate} times a second");
+            if idle_ended > Nanos::ZERO {
+                text += &format!(", after {} of rest", super::mean(idle_ended, idle_exits));
             }
-            about(who, FindingKind::WakeupStorm, run, message + ".")
-        })
+        }
+        text + "."
+    }
+}
+
+/// Processes that were killed, or crashed.
+#[derive(Clone, Debug)]
+pub struct Killed {
+    by_signal: BTreeMap<&'static str, u64>,
+    /// The CPU time that they had in their last second.
+    run: Nanos,
+}
+
+impl Killed {
+    pub fn judge<'a>(subject: &'a Subject) -> Option<Verdict<'a>> {
+        let mut harm = Self { by_signal: BTreeMap::new(), run: Nanos::ZERO };
+        let mut members = Vec::new();
+        for &row in
+            subject.members.iter().filter(|row| row.tid.is_none_or(|tid| row.pid == Some(tid)))
+        {
+            if let Some((_, name)) = FATAL.iter().find(|(number, _)| row.signal == Some(*number)) {
+                let run = row.usage.run_ns.unwrap_or_default();
+                *harm.by_signal.entry(name).or_default() += 1;
+                harm.run += run;
+                members.push((row, run));
+            }
+        }
+        (!members.is_empty()).then(|| Verdict::new(subject.id, harm, members))
+    }
+}
+
+impl Loss for Killed {
+    const KIND: FindingKind = FindingKind::Killed;
+    /// Supervisors back off for up to five minutes before they start a service again.
+    const GAP: Nanos = millis(600_000);
+
+    fn add(&mut self, later: Self) {
+        self.run += later.run;
+        for (signal, count) in later.by_signal {
+            *self.by_signal.entry(signal).or_default() += count;
+        }
+    }
+
+    fn cost(&self) -> Nanos {
+        self.run
+    }
+
+    fn is_enough(&self, _: Nanos, _: Nanos) -> bool {
+        true
+    }
+
+    fn describe(&self, name: &str, _: &Row, _: Nanos) -> String {
+        let each = |(signal, count): (&&str, &u64)| format!("{} by {signal}", times(*count));
+        let deaths = Vec::from_iter(self.by_signal.iter().map(each)).join(" and ");
+        let hint = match self.by_signal.contains_key("SIGKILL") {
+            true => "; if that was for lack of memory, the kernel's log says so",
+            false => ", which is a crash",
+        };
+        format!("{name} was killed {deaths}{hint}.")
     }
 }

@@ -6,36 +6,28 @@ use crate::record::{Finding, FindingKind, Row};
 use crate::text::plain;
 use crate::units::{Nanos, mul_div};
 
-/// A finding about `who`, without a culprit.
-pub fn about(who: &Row, kind: FindingKind, cost_ns: Nanos, message: String) -> Finding {
-    Finding {
-        kind,
-        cost_ns,
-        message,
-        pid: who.pid,
-        comm: who.comm.clone(),
-        cgroup: who.cgroup.cgroup.clone(),
-        program: who.program.clone(),
-        processes: None,
-        began_at: None,
-        ended_at: None,
-        culprit_program: None,
-        culprit_pid: None,
-        culprit_comm: None,
-    }
+const DAY: Nanos = super::millis(86_400_000);
+
+/// A subject's name or, without one, its cgroup.
+pub fn title(who: &Row) -> String {
+    who.name().or(who.pid.map(|_| "a process")).map_or_else(|| cgroup_name(who), str::to_owned)
 }
 
 /// What a sentence calls a subject.
 pub fn name(who: &Row) -> String {
-    let Some(comm) = who.comm.as_deref().or(who.pid.map(|_| "a process")) else {
-        return cgroup_name(who);
-    };
+    let title = title(who);
     match (who.pid, who.tid, who.processes) {
-        (_, _, Some(count)) => format!("{comm} ({count} short-lived tasks)"),
-        (Some(pid), Some(tid), _) => format!("{comm} (pid {pid}, thread {tid})"),
-        (Some(pid), None, _) => format!("{comm} (pid {pid})"),
-        (None, ..) => comm.to_owned(),
+        (Some(pid), _, Some(count @ 2..)) => {
+            format!("{title} ({count} processes, such as pid {pid})")
+        }
+        (Some(pid), Some(tid), _) => format!("{title} (pid {pid}, thread {tid})"),
+        (Some(pid), None, _) => format!("{title} (pid {pid})"),
+        (None, ..) => title,
     }
+}
+
+pub fn times(count: u64) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
 }
 
 /// The subject's cgroup, by the name that its operator knows best.
@@ -65,16 +57,48 @@ pub fn kind_name(kind: FindingKind) -> String {
     serde_json::json!(kind).as_str().unwrap_or_default().to_owned()
 }
 
-/// Writes each finding's cost, kind and sentence, wrapped to `width` cells, or that there is none.
-pub fn write_findings(out: &mut dyn Write, findings: &[Finding], width: usize) -> io::Result<()> {
+/// When a finding began and ended, as times of day in UTC.
+pub fn when(finding: &Finding) -> Option<String> {
+    let (began, ended) = finding.began_at.zip(finding.ended_at)?;
+    Some(match ended.since(began) < DAY {
+        true => format!("{} to {} UTC", began.time_of_day(), ended.time_of_day()),
+        false => format!("{began:.0} to {ended:.0}"),
+    })
+}
+
+/// What to say when there is no finding. `totals` are the rows of the whole time.
+pub fn all_clear<'a>(totals: impl IntoIterator<Item = &'a Row>) -> String {
+    let mut text = String::from(
+        "No findings. That is no proof of health: a lock convoy or a slow backend looks like rest.",
+    );
+    let busiest = totals.into_iter().filter_map(|row| Some((row.usage.run_ns?, row)));
+    if let Some((run, row)) = busiest.max_by_key(|(run, _)| *run) {
+        text += &format!(" The most CPU time went to {}, which {}", name(row), ran(run));
+        if let Some((reason, time)) = row.usage.sleep_ns.iter().max_by_key(|(_, time)| **time) {
+            text += &format!(" and slept longest in {reason} ({time})");
+        }
+        text += ".";
+    }
+    text + " `procfreq why NAME` shows what a service waits for."
+}
+
+/// Writes each finding's cost, kind, sentence and time, wrapped to `width` cells, or [`all_clear`].
+pub fn write_findings<'a>(
+    out: &mut dyn Write,
+    findings: &[Finding],
+    totals: impl IntoIterator<Item = &'a Row>,
+    width: usize,
+) -> io::Result<()> {
+    let options = textwrap::Options::new(width).break_words(false);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
     if findings.is_empty() {
-        return writeln!(out, "No findings.");
+        return writeln!(out, "{}", textwrap::fill(&plain(&all_clear(totals)), options));
     }
     writeln!(out, "Findings, costliest first:")?;
-    let options = textwrap::Options::new(width).subsequent_indent("         ").break_words(false);
-    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    findings.iter().try_for_each(|Finding { kind, cost_ns, message, .. }| {
-        let line = format!("{cost_ns:>7}  {}: {}", kind_name(*kind), plain(message));
+    let options = options.subsequent_indent("         ");
+    findings.iter().try_for_each(|finding @ Finding { kind, cost_ns, message, .. }| {
+        let when = when(finding).map(|when| format!(" {when}.")).unwrap_or_default();
+        let line = format!("{cost_ns:>7}  {}: {}{when}", kind_name(*kind), plain(message));
         writeln!(out, "{}", textwrap::fill(&line, &options))
     })
 }

@@ -143,11 +143,8 @@ impl Args {
             return Ok(out.flush()?);
         }
 
-        let (width, height) = out.size();
-        let room = self
-            .rows
-            .top
-            .map_or(height.saturating_sub(RESERVED_LINES).max(MIN_ROWS), |_| usize::MAX);
+        let width = out.size().0;
+        let room = self.rows.top.map_or(room_for_totals(&out), |_| usize::MAX);
         let table = Table { kind: self.rows.by, fields, sort: self.rows.sort, width };
         let only_findings = records == Some(vec![RecordType::Finding]);
         let comparisons = comparisons.filter(|_| !only_findings);
@@ -164,11 +161,16 @@ impl Args {
                 if hosts.len() > 1 {
                     host.write_headline(&mut out, width)?;
                 }
-                write_findings(&mut out, &host.findings, width)?;
+                write_findings(&mut out, &host.findings, host.rows.values().flatten(), width)?;
             }
         }
         Ok(out.flush()?)
     }
+}
+
+/// How many rows of totals leave room for the findings below them.
+pub fn room_for_totals(out: &Sink) -> usize {
+    out.size().1.saturating_sub(RESERVED_LINES).max(MIN_ROWS)
 }
 
 fn is_stream(path: &Path) -> bool {

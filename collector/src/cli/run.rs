@@ -223,5 +223,5 @@ fn write_table(
     write_command(sink, &outcome.command)?;
     write_notes(sink, &outcome.notices, table.width)?;
     start.map_or(Ok(()), |start| write_gaps(sink, start, Some(table), table.width))?;
-    write_findings(sink, &outcome.findings, table.width)
+    write_findings(sink, &outcome.findings, rows, table.width)
 }

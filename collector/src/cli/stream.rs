@@ -28,7 +28,12 @@ const FILE_GRACE: Duration = Duration::from_secs(30);
 pub trait Printer: Send + 'static {
     /// Called once the probes are attached, and again for each new file after a rotation.
     fn start(&mut self, sink: &mut Sink, start: &Start) -> Result<()>;
+    /// About a second of a longer interval, if the options ask for windows.
+    fn window(&mut self, _window: &Interval) {}
     fn interval(&mut self, sink: &mut Sink, interval: Interval) -> Result<()>;
+    fn last_interval(&mut self, sink: &mut Sink, interval: Interval) -> Result<()> {
+        self.interval(sink, interval)
+    }
     fn end(&mut self, _sink: &mut Sink) -> Result<()> {
         Ok(())
     }
@@ -131,7 +136,10 @@ fn write_all(
         if (must_reopen.swap(false, Ordering::Relaxed) || sink.is_replaced()) && sink.reopen()? {
             printer.start(&mut sink, session.start_record())?;
         }
-        printer.interval(&mut sink, interval)?;
+        match session.is_over() {
+            true => printer.last_interval(&mut sink, interval)?,
+            false => printer.interval(&mut sink, interval)?,
+        }
         sink.flush()?;
     }
     printer.end(&mut sink)?;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::gaps::write_gaps;
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::{Format, OutputOptions, RowOptions};
+use super::report::room_for_totals;
 use super::say;
 use super::stream::{Printer, follow};
 use crate::analysis::{Analysis, write_findings};
@@ -16,6 +17,7 @@ use crate::output::metrics::{Server, parse_address};
 use crate::output::select::Ranking;
 use crate::output::table::Table;
 use crate::record::{Filter, Interval, RecordType, RowKind, Start};
+use crate::report::RunningTotals;
 use crate::system::sink::Sink;
 use crate::system::stdio::stderr;
 
@@ -36,8 +38,8 @@ pub struct Args {
 
 enum Layout {
     Json(JsonLines),
-    /// It ends with the findings of the whole run.
-    Table(Table, Box<Analysis>),
+    /// It ends with the totals and findings of the whole run.
+    Table(Table, Box<RunningTotals>),
     /// Only metrics are served.
     Silent,
 }
@@ -49,7 +51,11 @@ struct Watch {
     kinds: Vec<RowKind>,
     filter: Filter,
     ranking: Ranking,
+    /// `None` if no finding will be written.
+    analysis: Option<Analysis>,
     streams_findings: bool,
+    /// The running interval was judged in windows.
+    has_windows: bool,
     start: Start,
 }
 
@@ -67,7 +73,6 @@ pub fn run(Args { timing, rows, output, listen, measure }: Args) -> Result<()> {
     let sink = Sink::open(output.output.as_deref(), io::stdout())?;
     let asks_for_output =
         output.output.is_some() || output.format.is_some() || output.records.is_some();
-    let streams_findings = output.names(RecordType::Finding);
     let layout = match output.format_for(&sink) {
         _ if server.is_some() && !asks_for_output => Layout::Silent,
         Format::Json => Layout::Json(JsonLines {
@@ -80,7 +85,15 @@ pub fn run(Args { timing, rows, output, listen, measure }: Args) -> Result<()> {
             Box::default(),
         ),
     };
+    let is_asked_for = output.names(RecordType::Finding);
+    let (judges, streams_findings) = match &layout {
+        Layout::Json(json) => [is_asked_for || json.records.is_none(); 2].into(),
+        Layout::Table(..) => (true, is_asked_for),
+        Layout::Silent => (false, false),
+    };
     let watch = Watch {
+        analysis: judges.then(Analysis::default),
+        has_windows: false,
         layout,
         server,
         kinds,
@@ -97,11 +110,12 @@ impl Printer for Watch {
         if let Some(server) = self.server.as_ref().filter(|_| self.start.version.is_empty()) {
             say(&format!("serving http://{}/metrics", server.local_addr()));
         }
-        self.start = Start { filtered: start.filtered || self.ranking.hides(), ..start.clone() };
+        let filtered = start.filtered || self.ranking.hides();
+        self.start = Start { filtered, findings: self.streams_findings, ..start.clone() };
+        self.analysis.iter_mut().for_each(|analysis| analysis.start(start));
         match &mut self.layout {
             Layout::Json(json) => json.write_start(sink, &self.start)?,
-            Layout::Table(table, analysis) => {
-                analysis.start(start);
+            Layout::Table(table, _) => {
                 write_gaps(&mut stderr(), start, Some(table), table.width)?;
             }
             Layout::Silent => {}
@@ -109,21 +123,59 @@ impl Printer for Watch {
         Ok(())
     }
 
-    fn interval(&mut self, sink: &mut Sink, mut interval: Interval) -> Result<()> {
+    fn window(&mut self, window: &Interval) {
+        self.analysis.iter_mut().for_each(|analysis| analysis.add(window));
+        self.has_windows = true;
+    }
+
+    fn interval(&mut self, sink: &mut Sink, interval: Interval) -> Result<()> {
+        self.write(sink, interval, false)
+    }
+
+    fn last_interval(&mut self, sink: &mut Sink, interval: Interval) -> Result<()> {
+        self.write(sink, interval, true)
+    }
+
+    fn end(&mut self, sink: &mut Sink) -> Result<()> {
+        let Layout::Table(table, totals) = &mut self.layout else { return Ok(()) };
+        let findings = self
+            .analysis
+            .as_ref()
+            .map(|analysis| analysis.findings_about(|row| self.filter.admits_row(row)));
+        let (intervals, length) = (totals.intervals, totals.length);
+        let mut rows = match std::mem::take(totals).finish() {
+            Ok(rows) => rows,
+            Err(reason) => writeln!(sink, "{reason}\n").map(|()| Vec::new())?,
+        };
+        self.ranking.apply(&mut rows);
+        if intervals > 1 && !rows.is_empty() {
+            writeln!(sink, "Totals of {length}")?;
+            let room = if self.ranking.top.is_some() { usize::MAX } else { room_for_totals(sink) };
+            table.write_totals(sink, &rows, room)?;
+            writeln!(sink)?;
+        }
+        Ok(write_findings(sink, &findings.unwrap_or_default(), &rows, table.width)?)
+    }
+}
+
+impl Watch {
+    fn write(&mut self, sink: &mut Sink, mut interval: Interval, is_last: bool) -> Result<()> {
         if let Some(server) = &self.server {
             server.publish(&self.start, &interval);
         }
-        if let Layout::Table(_, analysis) = &mut self.layout {
-            analysis.add(&interval);
-        }
-        if self.streams_findings {
-            let mut analysis = Analysis::default();
-            analysis.start(&self.start);
-            analysis.add(&interval);
-            interval.findings = analysis.findings_about(|row| self.filter.admits_row(row));
+        if let Some(analysis) = &mut self.analysis {
+            if !std::mem::take(&mut self.has_windows) {
+                analysis.add(&interval);
+            }
+            if self.streams_findings {
+                interval.findings = analysis.news(|row| self.filter.admits_row(row), is_last);
+            }
         }
 
         interval.narrow(&self.kinds, &self.filter);
+        if let Layout::Table(table, totals) = &mut self.layout {
+            totals.add(&interval, table.kind);
+        }
         self.ranking.apply_to_interval(&mut interval);
         match &mut self.layout {
             Layout::Json(json) => json.write_interval(sink, &interval)?,
@@ -136,22 +188,11 @@ impl Printer for Watch {
                     if self.ranking.top.is_some() { usize::MAX } else { height },
                 )?;
                 if !interval.findings.is_empty() {
-                    write_findings(sink, &interval.findings, width)?;
+                    write_findings(sink, &interval.findings, [], width)?;
                     writeln!(sink)?;
                 }
             }
             Layout::Silent => {}
-        }
-        Ok(())
-    }
-
-    fn end(&mut self, sink: &mut Sink) -> Result<()> {
-        if let Layout::Table(table, analysis) = &self.layout {
-            write_findings(
-                sink,
-                &analysis.findings_about(|row| self.filter.admits_row(row)),
-                table.width,
-            )?;
         }
         Ok(())
     }

@@ -133,6 +133,11 @@ impl Session {
         &self.start
     }
 
+    /// Whether the last interval has been returned.
+    pub fn is_over(&self) -> bool {
+        self.is_over
+    }
+
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }

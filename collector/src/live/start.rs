@@ -82,6 +82,7 @@ pub fn attach(options: Options) -> Result<(Sampler, Start, Context)> {
         nominal_mhz: processor.nominal_mhz,
         pid_namespace: abilities.pid_namespace,
         filtered: is_partial || !filter.is_empty(),
+        findings: false,
         unavailable,
     };
     let plan = Plan { clock: abilities.clock, kinds, filter, only_tree, is_partial };

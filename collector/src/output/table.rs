@@ -78,6 +78,17 @@ impl Table {
         grid.write(out, self.width)
     }
 
+    /// Writes at most `room` totals, and how long the others ran.
+    pub fn write_totals(&self, out: &mut dyn Write, rows: &[Row], room: usize) -> io::Result<()> {
+        let (shown, hidden) = rows.split_at(rows.len().min(room));
+        self.write_rows(out, shown, Span::Total)?;
+        if !hidden.is_empty() {
+            let run: Nanos = hidden.iter().filter_map(|row| row.usage.run_ns).sum();
+            writeln!(out, "{} more rows ran {run}; --top N lists more", hidden.len())?;
+        }
+        Ok(())
+    }
+
     /// Writes an interval's headline, its notices and as many rows as fit in `height` lines.
     pub fn write_interval(
         &self,

@@ -33,6 +33,9 @@ pub struct Start {
     pub pid_namespace: Option<u64>,
     /// True if an option can hide an active row, so that a missing row does not mean an idle task.
     pub filtered: bool,
+    /// True if the run was judged live and its findings are written, so that `report` takes those.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub findings: bool,
     /// What is not measured, and why.
     pub unavailable: BTreeMap<String, String>,
 }

@@ -224,6 +224,22 @@ pub struct Finding {
     pub culprit_pid: Option<u32>,
     pub culprit_comm: Option<String>,
     pub culprit_program: Option<String>,
+    /// Only in the findings that `watch` writes.
+    pub evidence: Option<Box<Evidence>>,
+}
+
+/// The records behind a finding, from its costliest second. The interval's own records already
+/// count this time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Evidence {
+    /// When that second ended.
+    pub ts: Timestamp,
+    pub interval_ns: Nanos,
+    /// The processes that lost most, and then those of the culprit.
+    pub processes: Vec<Row>,
+    /// Their largest waits.
+    pub waits: Vec<Wait>,
 }
 
 #[derive(

@@ -10,14 +10,13 @@ use foldhash::HashMap;
 use strum::VariantArray;
 
 use super::compare::Samples;
-use super::recorded::RecordedFindings;
+use super::findings::Findings;
 use super::timeline::Timeline;
 use super::totals::{Conversion, Totals};
-use crate::analysis::{Analysis, rank};
 use crate::read::{Item, Items, Standalone};
 use crate::record::{
-    CgroupKeys, Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowId, RowKind,
-    Start, Timestamp, Wait,
+    Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowId, RowKind, Start,
+    Timestamp, Wait,
 };
 use crate::units::Nanos;
 use crate::why::Edges;
@@ -88,8 +87,7 @@ impl Period {
 #[derive(Default)]
 struct Host {
     report: HostReport,
-    analysis: Analysis,
-    recorded: RecordedFindings,
+    findings: Findings,
     edges: Edges,
     runs: BTreeMap<String, Run>,
     /// The first of each code, and how many there were.
@@ -104,7 +102,7 @@ struct Run {
     /// From `start`: whether rows can be hidden, and whether some tasks have no PID here.
     is_filtered: bool,
     is_in_pid_namespace: bool,
-    /// Its own totals and findings would then count everything twice.
+    /// Its own totals would then count everything twice.
     has_interval_rows: bool,
     /// Of its intervals, or else of its other records.
     period: Option<Period>,
@@ -164,20 +162,18 @@ impl Report {
 }
 
 impl ReportBuilder {
-    fn add(&mut self, origin: &Arc<Origin>, item: Item, query: &Query) {
+    fn add(&mut self, origin: &Arc<Origin>, mut item: Item, query: &Query) {
         let host = self.hosts.entry(origin.hostname.clone()).or_default();
+        host.findings.add(&origin.run_id, &mut item, query);
         let run = host.runs.entry(origin.run_id.clone()).or_default();
         let (ts, length) = match &item {
             Item::Standalone(_, Standalone::Start(start)) => {
                 run.is_filtered = start.filtered;
                 run.is_in_pid_namespace = start.has_nested_pids();
-                host.analysis.start(start);
                 host.report.start = Some(Start::clone(start));
                 return;
             }
-            Item::Standalone(_, Standalone::Wait(_) | Standalone::Finding(_))
-                if run.has_interval_rows =>
-            {
+            Item::Standalone(_, Standalone::Wait(_)) if run.has_interval_rows => {
                 return;
             }
             Item::Standalone(ts, Standalone::Command(command)) => (ts, command.real_ns),
@@ -235,10 +231,9 @@ impl ReportBuilder {
                 }
                 host.report.commands.push(*command);
             }
-            Item::Standalone(_, Standalone::Finding(finding)) => host.recorded.add(*finding),
             Item::Standalone(_, Standalone::Notice(notice)) => host.add_notice(notice),
             Item::Standalone(_, Standalone::Wait(wait)) => host.edges.add([*wait]),
-            Item::Standalone(_, Standalone::Start(_)) => {}
+            Item::Standalone(_, Standalone::Start(_) | Standalone::Finding(_)) => {}
         }
     }
 }
@@ -260,11 +255,6 @@ impl Host {
         report.idle += summary.idle_ns;
         report.frequency += summary.frequency;
         self.unattributed += summary.unattributed_ns;
-        if interval.rows.is_empty() && !interval.findings.is_empty() {
-            interval.findings.drain(..).for_each(|finding| self.recorded.add(finding));
-        } else {
-            self.analysis.add(&interval);
-        }
         interval.notices.drain(..).for_each(|notice| self.add_notice(notice));
 
         let mut rows =
@@ -324,13 +314,7 @@ impl Host {
         let is_chosen =
             |wait: &&Wait| query.filter.admits_wait(wait, cgroups.get(&wait.cgroup).copied());
         report.waits = self.edges.totals().into_iter().filter(is_chosen).cloned().collect();
-        let keys_of = |finding: &Finding| {
-            let known = cgroups.get(&finding.cgroup).copied().cloned();
-            known.unwrap_or(CgroupKeys { cgroup: finding.cgroup.clone(), ..CgroupKeys::default() })
-        };
-        report.findings = self.recorded.finish(&query.filter, keys_of);
-        report.findings.extend(self.analysis.findings_about(|row| query.filter.admits_row(row)));
-        rank(&mut report.findings);
+        report.findings = self.findings.finish(&query.filter, report.rows.values().flatten());
         if !query.filter.is_empty() {
             report.commands.clear();
         }

@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use super::HostReport;
 use super::compare::signed;
 use crate::analysis::write_findings;
-use crate::output::columns::Span;
 use crate::output::grid::{Align, Grid};
 use crate::output::json::JsonLines;
 use crate::output::prose::{describe, write_command};
@@ -56,12 +55,7 @@ impl HostReport {
     pub fn write_table(&self, out: &mut dyn Write, table: &Table, room: usize) -> io::Result<()> {
         self.write_headline(out, table.width)?;
         for (&kind, rows) in &self.rows {
-            let (shown, hidden) = rows.split_at(rows.len().min(room));
-            Table { kind, ..table.clone() }.write_rows(out, shown, Span::Total)?;
-            if !hidden.is_empty() {
-                let run: Nanos = hidden.iter().filter_map(|row| row.usage.run_ns).sum();
-                writeln!(out, "{} more rows ran {run}; --top N lists more", hidden.len())?;
-            }
+            Table { kind, ..table.clone() }.write_totals(out, rows, room)?;
         }
         match &self.commands[..] {
             [] => {}
@@ -69,7 +63,7 @@ impl HostReport {
             commands => writeln!(out, "The rows are from {} commands.", commands.len())?,
         }
         writeln!(out)?;
-        write_findings(out, &self.findings, table.width)
+        write_findings(out, &self.findings, self.rows.values().flatten(), table.width)
     }
 
     /// Writes `comparisons`, and then totals, waits, findings and commands in the order in which `run` does.

@@ -97,6 +97,10 @@ impl Totals {
         self.round += 1;
     }
 
+    pub fn len(&self) -> usize {
+        self.totals.len()
+    }
+
     /// Follows the totals of one repetition of a command.
     pub fn end_repetition(&mut self) {
         self.round += 1;

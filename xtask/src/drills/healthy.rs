@@ -46,7 +46,7 @@ fn a_parallel_build(stage: &mut Stage) -> Result<()> {
     stage.write("unit.c", &String::from_iter((3..200).map(function)))?;
     stage.write(
         "Makefile",
-        "all: $(addsuffix .o,$(shell seq 24))\n%.o:\n\tgcc -O2 -c -o $@ unit.c\n",
+        ".PHONY: all\nall: $(addsuffix .o,$(shell seq 24))\n%.o:\n\tgcc -O2 -c -o $@ unit.c\n",
     )?;
     let build = "taskset -c $A,$B $PROCFREQ run -o build.jsonl -- make -s -j8; cat build.jsonl";
     let findings = stage.findings(build, &["make", "gcc", "cc1", "as", "sh"])?;

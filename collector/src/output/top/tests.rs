@@ -132,6 +132,7 @@ fn live(cpus: u32) -> View {
 
 fn finding() -> Finding {
     Finding {
+        evidence: None,
         program: None,
         processes: None,
         began_at: None,

@@ -1,0 +1,173 @@
+//! Waits for a CPU.
+
+use super::*;
+
+const NONE: Value = Value::Null;
+
+#[test]
+fn the_culprit_is_who_held_the_cpu_and_not_the_busiest() {
+    let rows = [
+        task(1, 0, 1000, NONE),
+        task(2, 700, 0, NONE),
+        task(3, 300, 0, NONE),
+        task(4, 1000, 0, NONE),
+    ];
+    let waits = [behind(1, 2, 700, 0, json!({"on_policy": "fifo"})), behind(1, 3, 300, 0, NONE)];
+    assert_eq!(
+        expect([second(rows, waits)], &[(CpuContention, 1000, Some(1), Some(2))]),
+        "p1 (pid 1) waited 1.00s for CPU 0, up to 700ms at a time, and never ran; p2 (pid 2), which \
+         is real-time (SCHED_FIFO), caused 70% of that, p3 (pid 3) 30%."
+    );
+}
+
+#[test]
+fn without_wait_records_no_culprit_is_guessed() {
+    let rows = [task(1, 400, 600, NONE), task(2, 600, 0, NONE)];
+    let message = expect([second(rows, [])], &[(CpuContention, 600, Some(1), None)]);
+    assert!(message.ends_with("the culprit was not recorded."), "{message}");
+    let woken = task(1, 400, 600, json!({"switches": 50_000}));
+    expect([second([woken], [])], &[]);
+}
+
+#[test]
+fn wait_records_name_processes_that_have_no_row() {
+    let names = json!({"program": "redis-server", "on_program": "xz"});
+    let mut interval = second([], [behind(1, 2, 600, 200, names)]);
+    let cgroup = record(json!({"cgroup": "/", "run_ns": 1000, "runq_ns": 600}), NONE);
+    interval.rows = [(RowKind::Cgroup, vec![cgroup])].into();
+    let message = expect([interval], &[(CpuContention, 600, Some(1), Some(2))]);
+    assert!(
+        message.starts_with("redis-server (pid 1)") && message.contains("xz (pid 2)"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_hog_does_not_stand_beside_its_victim() {
+    let rows = [task(1, 100, 900, NONE), task(2, 900, 8100, NONE)];
+    let waits =
+        [behind(1, 2, 900, 30, NONE), behind(2, 1, 900, 300, NONE), behind(2, 2, 7200, 300, NONE)];
+    expect([second(rows, waits)], &[(CpuContention, 900, Some(1), Some(2))]);
+    let alone = second([task(2, 1000, 8000, NONE)], [behind(2, 2, 8000, 300, NONE)]);
+    let message = expect([alone], &[(CpuContention, 1000, Some(2), Some(2))]);
+    assert!(message.ends_with("more runnable threads than CPUs, about 9 on 1.0."), "{message}");
+}
+
+#[test]
+fn of_two_that_share_a_cpu_the_server_is_the_victim_unless_the_other_is_asked_about() {
+    let rows = [task(1, 500, 480, json!({"wakeups": 900})), task(2, 500, 500, NONE)];
+    let both = second(rows, [behind(1, 2, 480, 900, NONE), behind(2, 1, 500, 400, NONE)]);
+    expect([both.clone()], &[(CpuContention, 480, Some(1), Some(2))]);
+    let asked = analyse([both]).findings_about(|row| row.pid == Some(2));
+    assert_eq!(gists(&asked), [(CpuContention, 500, Some(2), Some(1))]);
+}
+
+#[test]
+fn a_job_that_yields_and_a_request_loop_are_healthy() {
+    for priority in [json!({"nice": 19}), json!({"nice": 5}), json!({"policy": "idle"})] {
+        let twin = Row { comm: Some("p2".into()), ..task(1, 20, 980, priority) };
+        expect([second([twin, task(2, 980, 20, NONE)], [behind(1, 2, 980, 5, NONE)])], &[]);
+    }
+    let peer = |pid| task(pid, 500, 400, json!({"wakeups": 40_000, "idle_exits": 40_000}));
+    let waits = [behind(1, 2, 400, 40_000, NONE), behind(2, 1, 400, 40_000, NONE)];
+    expect([second([peer(1), peer(2)], waits)], &[]);
+}
+
+#[test]
+fn a_build_gets_one_finding() {
+    let short = |pids: std::ops::Range<u32>, comm: &'static str, run, wait| {
+        pids.map(move |pid| task(pid, run, wait, json!({"comm": comm, "exited": true, "ppid": 1})))
+    };
+    let make = task(1, 30, 300, json!({"runq_hist": {"32768": 9}}));
+    let rows = short(10..110, "cc1", 18, 50).chain(short(200..300, "as", 1, 6)).chain([make]);
+    let waits = [
+        behind(10, 11, 4500, 900, NONE),
+        behind(200, 10, 600, 100, NONE),
+        behind(1, 10, 300, 9, NONE),
+    ];
+    let analysis = analyse([second(Vec::from_iter(rows), waits)]);
+    let [finding] = &analysis.findings()[..] else { panic!("{:#?}", analysis.findings()) };
+    assert!(finding.message.starts_with("cc1 (100 processes, such as pid"), "{finding:?}");
+    assert_eq!(finding.processes, Some(100));
+}
+
+fn stalled(count: u64, each: u64) -> Interval {
+    let bucket = (each * 1000).next_power_of_two().to_string();
+    let victim = task(
+        1,
+        400,
+        count * each,
+        json!({"wakeups": 9000, "runq_hist": {"8": 9000, bucket: count}}),
+    );
+    second([victim, task(2, count * each, 0, NONE)], [behind(1, 2, count * each, count, NONE)])
+}
+
+#[test]
+fn few_long_waits_are_stalls() {
+    assert_eq!(
+        expect(vec![stalled(2, 30); 3], &[(Stall, 180, Some(1), Some(2))]),
+        "p1 (pid 1) stalled 6 times for up to 30.0ms, waiting for CPU 0; p2 (pid 2) caused 100% of that."
+    );
+    expect([stalled(1, 200)], &[(Stall, 200, Some(1), Some(2))]);
+    expect([stalled(2, 30)], &[]);
+    expect(vec![stalled(5, 12); 3], &[]);
+    expect(vec![stalled(20, 30); 3], &[(CpuContention, 1800, Some(1), Some(2))]);
+}
+
+#[test]
+fn throttled_time_is_not_contention_even_if_a_neighbour_uses_it() {
+    let quota = json!({"comm": "web", "quota_pct": 20, "throttled_ns": 790, "throttled_periods": 9, "quota_periods": 10});
+    let rows = [
+        task(1, 120, 880, quota.clone()),
+        task(2, 80, 800, quota),
+        task(3, 800, 0, json!({"cgroup": "/b"})),
+    ];
+    let waits =
+        [sleep(1, "quota", "", 780, 9), sleep(2, "quota", "", 700, 9), behind(1, 2, 100, 9, NONE)];
+    for waits in [&waits[..], &[]] {
+        assert_eq!(
+            expect([second(rows.clone(), waits)], &[(QuotaThrottling, 790, Some(1), None)]),
+            "A CPU quota of 20% throttled cgroup /a for 790ms, in 90% of its 10 periods; on average \
+             2 threads spent it, and web (2 processes, such as pid 1) waited most."
+        );
+    }
+}
+
+#[test]
+fn rows_by_name_have_no_quota_but_the_waits_do() {
+    let row =
+        |comm: &str, run, wait| record(json!({"comm": comm, "run_ns": run, "runq_ns": wait}), NONE);
+    let wait = Wait {
+        comm: Some("held".into()),
+        cgroup: Some("/a".into()),
+        ..sleep(1, "quota", "", 800, 10)
+    };
+    let rows = [(RowKind::Comm, vec![row("held", 200, 800), row("free", 1000, 0)])].into();
+    expect([Interval { rows, ..second([], [wait]) }], &[(QuotaThrottling, 800, Some(1), None)]);
+}
+
+#[test]
+fn throttling_that_is_booked_late_is_not_contention_either() {
+    let tick = |tick| {
+        let (run, throttled) =
+            (if tick % 10 < 2 { 10 } else { 0 }, if tick % 10 == 0 { 80 } else { 0 });
+        let limited = task(1, run, 10 - run, json!({"quota_pct": 20, "throttled_ns": throttled}));
+        let rows = [limited, task(2, 10 - run, 0, json!({"cgroup": "/b"}))];
+        Interval { interval_ns: Nanos(10 * MS), ..second(rows, []) }
+    };
+    expect((2..=101).map(tick), &[(QuotaThrottling, 800, Some(1), None)]);
+}
+
+#[test]
+fn workers_that_queue_behind_interrupts_do_not_blame_each_other() {
+    let rows = [1, 2, 3].map(|pid| task(pid, 330, 600, json!({"comm": "web"})));
+    let mut interval = second(rows, [behind(1, 2, 1800, 600, NONE)]);
+    expect([interval.clone()], &[(CpuContention, 990, Some(1), Some(1))]);
+    interval.cpus.push(record(json!({"cpu": 0, "softirq_ns": 460}), NONE));
+    assert_eq!(
+        expect([interval.clone()], &[(InterruptLoad, 460, None, None)]),
+        "Interrupt work, mostly soft interrupts, took 46% of CPU 0 for 1.00s, while web waited 1.80s there."
+    );
+    interval.waits = vec![behind(1, 2, 20, 600, NONE)];
+    expect([interval], &[]);
+}
