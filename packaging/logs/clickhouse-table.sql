@@ -1,6 +1,7 @@
 -- One table for every type of record, from any number of hosts.
 -- A figure that was not measured is NULL, so that sums and averages skip it.
--- A missing name is the empty string. Only `zone` and `comparison` have keys without a column.
+-- A missing name is the empty string. Only the `evidence` of a finding, and some keys of `zone` and
+-- `comparison`, have no column.
 CREATE TABLE IF NOT EXISTS procfreq
 (
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD),
@@ -70,6 +71,7 @@ CREATE TABLE IF NOT EXISTS procfreq
     nominal_mhz Nullable(UInt64),
     pid_namespace Nullable(UInt64),
     filtered Nullable(Bool),
+    findings Nullable(Bool),
     unavailable Map(LowCardinality(String), String),
 
     cmdline String,

@@ -155,6 +155,32 @@ fn an_ancestors_quota_is_throttling_and_not_contention() {
 }
 
 #[test]
+fn a_recording_by_name_blames_the_quota_and_not_a_free_spinner() {
+    let group = Cgroup::new("by-name");
+    let limited = group.hold("spin 60000 name=limited");
+    let free = Workload::start("spin 60000 name=free");
+    group.limit(20);
+    // The second has no findings, so `report` judges its waits.
+    let watches = ["+finding", "start,comm,wait,summary"]
+        .map(|records| Watch::start(&["--by", "comm", "--records", records]));
+    signal(limited.pid(), Signal::CONT);
+    for swap in 0..8 {
+        for (workload, cpu) in [(&limited, swap % 2), (&free, 1 - swap % 2)] {
+            let mut cpus = rustix::thread::CpuSet::new();
+            cpus.set(last_cpu() - cpu);
+            let pid = rustix::process::Pid::from_raw(workload.pid() as i32);
+            rustix::thread::sched_setaffinity(pid, &cpus).unwrap();
+        }
+        sleep_ms(300);
+    }
+    for recording in watches.map(Watch::stop) {
+        let totals = report(&recording, &["--comm", "limited"]);
+        let first = totals.of_type("finding").find(|finding| finding["comm"] == "limited");
+        assert_eq!(first.unwrap()["kind"], "quota_throttling", "{totals:?}");
+    }
+}
+
+#[test]
 fn a_pod_that_is_gone_by_the_end_of_the_interval_keeps_its_names() {
     let root = tempfile::tempdir().unwrap();
     fs::create_dir_all(root.path().join(format!("var/log/pods/shop_web-0_{UID}"))).unwrap();
