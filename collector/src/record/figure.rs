@@ -32,6 +32,9 @@ pub trait Figures: Default + 'static {
     /// Every key, those of included tables too.
     fn figures() -> Vec<Figure<Self>>;
 
+    /// Whether `key` is one of its own keys.
+    fn has(key: &str) -> bool;
+
     /// Reads the next value of `map` if `key` is one of its keys, and says whether it was.
     fn read<'de, M: MapAccess<'de>>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error>;
 
@@ -117,6 +120,11 @@ macro_rules! figures {
             }
 
             #[inline]
+            fn has(key: &str) -> bool {
+                [$(stringify!($key)),*].contains(&key)
+            }
+
+            #[inline]
             fn read<'de, M>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error>
             where
                 M: serde::de::MapAccess<'de>,
@@ -177,7 +185,8 @@ impl<T: Figures> Included<T> for T {
 
 impl<T: Figures + Clone> Included<T> for Arc<T> {
     fn read<'de, M: MapAccess<'de>>(&mut self, key: &str, map: &mut M) -> Result<bool, M::Error> {
-        Figures::read(Arc::make_mut(self), key, map)
+        // `make_mut` is an atomic operation, which is too slow for each key that goes by.
+        Ok(T::has(key) && Figures::read(Arc::make_mut(self), key, map)?)
     }
 }
 
