@@ -292,21 +292,23 @@ impl Host {
         runs.sort_by_key(|run| run.period.map(|period| period.from));
         report.runs = runs.iter().filter(|run| run.period.is_some()).count().max(1);
         let mut overlaps = false;
-        let mut rows: HashMap<RowId, Box<Row>> = HashMap::default();
+        // Where each row is in `report.rows`, for a later run to add to it.
+        let mut places: HashMap<RowId, usize> = HashMap::default();
         for run in runs {
             if let Some(period) = run.period {
                 overlaps |= report.period.is_some_and(|before| before.to > period.from);
                 report.period = Some(period.join(report.period));
             }
-            for (key, row) in run.totals.finish(run.period.map(|period| period.from)) {
-                match rows.entry(key) {
-                    Entry::Occupied(known) => **known.into_mut() += &row,
-                    Entry::Vacant(new) => drop(new.insert(Box::new(row))),
+            for (id, row) in run.totals.finish(run.period.map(|period| period.from)) {
+                let rows = report.rows.entry(id.kind).or_default();
+                match places.entry(id) {
+                    Entry::Occupied(place) => rows[*place.get()] += &row,
+                    Entry::Vacant(place) => {
+                        place.insert(rows.len());
+                        rows.push(row);
+                    }
                 }
             }
-        }
-        for (id, row) in rows {
-            report.rows.entry(id.kind).or_default().push(*row);
         }
 
         let cgroups: HashMap<_, _> =
