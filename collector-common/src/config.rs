@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Grid;
+use crate::{Grid, Layout, pool};
 
 /// The most perf events that can be read at each switch, besides the two for the frequency.
 pub const MAX_EVENTS: usize = 8;
@@ -32,6 +32,12 @@ pub struct Config {
     pub histogram: u64,
     /// Not 0 if tasks are not told apart. Each CPU then has one row, which is nobody's.
     pub only_cpus: u64,
+    /// Not 0 if a waker or a holder is known by its thread's ID, and not by its process's.
+    pub by_thread: u64,
+    /// For each pool, the chunks that may be taken in an epoch before the loader is woken.
+    pub chunks_before_cut: [u64; pool::COUNT],
+    /// The unread bytes in `MESSAGES` at which the loader is woken.
+    pub bytes_before_read: u64,
     /// Not 0 if `bpf_probe_read_kernel` may be called. Lockdown forbids it.
     pub may_probe: u64,
     /// Not 0 if `MESSAGES` may be written.
@@ -59,56 +65,7 @@ pub enum Method {
     Probe,
 }
 
-/// Byte offsets in the running kernel's structures, from its BTF. Each is named for the structure
-/// and the member. An optional one is [`Layout::ABSENT`] if the kernel lacks it.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Layout {
-    pub task_state: u64,
-    pub task_cpu: u64,
-    pub task_pid: u64,
-    pub task_tgid: u64,
-    pub task_comm: u64,
-    pub task_start_time: u64,
-    pub task_start_boottime: u64,
-    pub task_group_leader: u64,
-    pub task_real_parent: u64,
-    pub task_real_cred: u64,
-    pub task_signal: u64,
-    pub task_thread_pid: u64,
-    pub task_exec_id: u64,
-    /// The registers of a system call's first three arguments.
-    pub regs_arguments: [u64; 3],
-    pub cred_uid: u64,
-    pub signal_live: u64,
-    pub signal_nr_threads: u64,
-    pub pid_level: u64,
-    pub pid_numbers: u64,
-    pub upid_size: u64,
-    pub upid_nr: u64,
-    pub upid_ns: u64,
-    pub hrtimer_is_soft: u64,
-    /// Optional, with the next two.
-    pub rq_steal: u64,
-    pub task_cfs_rq: u64,
-    pub cfs_rq_rq: u64,
-    /// Optional, with all that follow.
-    pub task_cgroups: u64,
-    pub css_set_dfl_cgrp: u64,
-    /// The CPU controller's entry in `css_set.subsys`. Optional by itself, too.
-    pub css_set_cpu: u64,
-    pub css_cgroup: u64,
-    pub cgroup_kn: u64,
-    pub kernfs_id: u64,
-    pub kernfs_name: u64,
-    pub kernfs_parent: u64,
-}
-
-impl Layout {
-    pub const ABSENT: u64 = u64::MAX;
-}
-
-/// Read by every CPU, and written by [`Op::Cut`] and [`Op::Introduce`] alone.
+/// Read by every CPU. Only the `control` program writes it.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Shared {
@@ -121,6 +78,11 @@ pub struct Shared {
     pub pid_level: u32,
     /// The loader's process ID on the host.
     pub loader: u32,
+    /// The loader's address of its kernel stack, and of its saved registers. They lie as far apart
+    /// in every task.
+    pub stack: [u64; 2],
+    /// The [`crate::Identity::tree`] of the processes that the loader starts now.
+    pub tree: u64,
 }
 
 /// The first argument of the `control` program.
@@ -138,26 +100,11 @@ pub enum Op {
     TimeMultiplies,
     /// Returns the nanoseconds that the probe's chain of additions takes.
     TimeAdditions,
-    /// Returns 1 if a thread is runnable and its spell is unchanged. The arguments are its slot in
-    /// `THREADS`, and its spell's `left` and `woken`.
-    IsRunnable,
-}
-
-/// The deepest cgroup whose path is reported.
-pub const MAX_CGROUP_DEPTH: u32 = 32;
-/// Set in the ID of a cgroup of the CPU controller's v1 hierarchy, whose IDs repeat those of v2.
-pub const CGROUP_V1: u64 = 1 << 63;
-
-/// One step of a cgroup's path. The steps come from the cgroup itself up to the root.
-///
-/// These share the `MESSAGES` ring with the doorbell, which is any message of another size.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct PathStep {
-    pub cgroup: u64,
-    /// 0 for the cgroup's own name, 1 for its parent's, and so on.
-    pub height: u32,
-    /// Not 0 for the root, which has no name.
-    pub is_root: u32,
-    pub name: [u8; 256],
+    /// Looks at a thread that is off the CPU, and returns a [`crate::Sighting`]. The arguments are
+    /// its slot in `THREADS`, and its spell's `left` and `woken`.
+    Inspect,
+    /// Sends the names of a thread's cgroups again. The argument is its slot.
+    NameCgroups,
+    /// The processes that the loader has started so far are no longer its tree.
+    NewTree,
 }

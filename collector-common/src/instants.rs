@@ -58,6 +58,16 @@ impl Grid {
 pub struct Marks(pub [u64; WORDS]);
 
 impl Marks {
+    /// The marked instants, in order.
+    pub fn indices(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().zip((0..).step_by(64)).flat_map(|(&word, base)| {
+            let without_lowest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
+            let bits = core::iter::successors(Some(word), without_lowest);
+            bits.take_while(|bits| *bits != 0)
+                .map(move |bits| base + bits.trailing_zeros() as usize)
+        })
+    }
+
     /// Marks the instants from `first` up to, but not including, `end`.
     #[inline(always)]
     pub fn set(&mut self, first: u64, end: u64) {

@@ -7,13 +7,21 @@
 mod config;
 mod cpu;
 mod instants;
+mod layout;
+mod messages;
+mod pools;
 mod probe;
 mod task;
+mod wait;
 mod zone;
 
 pub use config::*;
 pub use cpu::*;
 pub use instants::*;
+pub use layout::*;
+pub use messages::*;
+pub use pools::*;
 pub use probe::*;
 pub use task::*;
+pub use wait::*;
 pub use zone::*;

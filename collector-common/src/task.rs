@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{IDLE_STATES, MAX_EVENTS, Marks};
+use crate::{Cause, Head, IDLE_STATES, MAX_EVENTS, MIN_SLEEP, Marks, WaitCounts, reason};
 
 /// A time and a two-bit tag in one word, so that a reader on another CPU sees both or neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -53,6 +53,10 @@ pub struct Spell {
     pub woken: Stamp,
     /// When it got a CPU again, or 0.
     pub arrived: u64,
+    /// Written with `woken`, for a sleep of [`MIN_SLEEP`] or more. Otherwise an earlier sleep's.
+    pub cause: Cause,
+    /// For how long a quota throttled its queue. It can exceed the wait.
+    pub throttled: u64,
 }
 
 impl Spell {
@@ -72,6 +76,22 @@ impl Spell {
         };
         ready.min(end)
     }
+
+    /// Why the thread slept, if it was woken and the sleep was long enough to be looked at.
+    #[inline(always)]
+    pub fn known_cause(&self) -> Option<Cause> {
+        (self.has_wakeup() && self.woken.time() >= self.left.time() + MIN_SLEEP)
+            .then_some(self.cause)
+    }
+}
+
+/// How the scheduler treats a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Priority {
+    /// One of the kernel's `SCHED_` constants.
+    pub policy: u8,
+    pub nice: i8,
 }
 
 /// Who a thread is.
@@ -91,6 +111,8 @@ pub struct Identity {
     pub cgroup: u64,
     /// The cgroup's ID in the CPU controller's v1 hierarchy, or 0.
     pub cpu_cgroup: u64,
+    /// The ID of the [`crate::ProgramHead`] that tells what it runs, or 0.
+    pub program: u64,
     pub comm: [u64; 2],
     pub process_comm: [u64; 2],
     pub host_tid: u32,
@@ -101,8 +123,28 @@ pub struct Identity {
     pub ppid: u32,
     pub uid: u32,
     pub threads: u32,
-    /// Not 0 if it descends from a process that the loader started.
-    pub in_tree: u32,
+    /// Not 0 if it descends from a process that the loader started: [`crate::Shared::tree`] then.
+    pub tree: u32,
+    pub priority: Priority,
+    /// That of its process's first thread.
+    pub process_priority: Priority,
+    /// Not 0 for a kernel thread.
+    pub is_kernel: u16,
+    /// The share of all its ticks so far that found it in the kernel, of [`WHOLE_SHARE`].
+    pub system_share: u16,
+}
+
+pub const WHOLE_SHARE: u64 = 1 << 15;
+
+/// What the kernel itself counts for a thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelCounts {
+    /// Exact. The kernel divides it into user and system time by the ratio of the next two.
+    pub cpu_time: u64,
+    pub user_ticks: u64,
+    pub system_ticks: u64,
+    pub major_faults: u64,
 }
 
 /// A run of unused entries of `THREADS`.
@@ -113,6 +155,10 @@ pub struct FreeSlots {
     pub count: u32,
 }
 
+/// A byte for each of a run of entries of `THREADS`, which is not 0 while the entry is in use.
+pub type LiveSlots = [u8; LIVE_RUN as usize];
+pub const LIVE_RUN: u32 = 4096;
+
 /// The part of a thread's state that crosses CPUs.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -120,7 +166,7 @@ pub struct Thread {
     /// The current spell or, once it has `arrived`, the last one until a row has taken it.
     /// `woken` is set on arrival.
     pub spell: Spell,
-    /// The latest wakeup since it last got a CPU. The only field that other threads write.
+    /// The latest wakeup since it last got a CPU. Its waker writes it.
     pub woken: Stamp,
     /// The address of the kernel's task, or 0 if the entry is free.
     pub key: u64,
@@ -129,6 +175,16 @@ pub struct Thread {
     pub token: u64,
     /// The address of its set of cgroups, only to see when that changes.
     pub cgroups: u64,
+    /// One more than the kernel's count of its execs when `who.program` was set, or 0.
+    pub exec_id: u64,
+    /// For how long its queue had been throttled when that was last looked at, or `u64::MAX`.
+    pub throttled_seen: u64,
+    /// When it last moved to another queue while it waited.
+    pub moved_at: u64,
+    /// The cause of its last long sleep other than a stop, which can restart that call.
+    pub restartable: Cause,
+    /// As far as rows have taken them.
+    pub counts: KernelCounts,
     /// The row that it last added to.
     pub row: u32,
     /// One more than the number of the CPU it last ran on, or 0.
@@ -138,8 +194,26 @@ pub struct Thread {
     /// Its own index.
     pub slot: u32,
     /// Not 0 if it has an entry in `ZONED`.
-    pub has_zones: u32,
+    pub has_zones: u16,
+    /// The CPU whose queue it left at `moved_at`.
+    pub moved_from: u16,
     pub who: Identity,
+}
+
+/// What a frequency is made from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ClockSums {
+    /// The run time, less steal, that has a frequency.
+    pub measured: u64,
+    /// The core's counter or, for the probe, the sum of MHz × nanoseconds.
+    pub core: u64,
+    /// The reference counter, or the nanoseconds that `core` covers.
+    pub reference: u64,
+    /// How often the counters were read.
+    pub counter_reads: u64,
+    /// For the probe, the samples' scatter in the unit of `core`.
+    pub scatter: u64,
 }
 
 /// Amounts that add up over the slices and spells of a thread.
@@ -148,17 +222,15 @@ pub struct Thread {
 pub struct Amounts {
     pub run: u64,
     pub steal: u64,
-    /// The run time, less steal, that has a frequency.
-    pub measured: u64,
-    /// The core's counter or, for the probe, the sum of MHz × nanoseconds.
-    pub core: u64,
-    /// The reference counter, or the nanoseconds that `core` covers.
-    pub reference: u64,
-    /// How often the counters were read or, for the probe, the samples' scatter in `core`'s unit.
-    pub doubt: u64,
+    pub clock: ClockSums,
+    pub kernel: KernelCounts,
     pub runq: u64,
+    /// The part of `runq` in which the CPU was idle, and waking up.
+    pub runq_wake: u64,
     pub runq_max: u64,
     pub blocked: u64,
+    /// Time asleep or blocked, by reason.
+    pub slept: [u64; reason::SLEEPS],
     pub switches: u64,
     pub preemptions: u64,
     pub migrations: u64,
@@ -171,17 +243,21 @@ pub struct Amounts {
 /// What one thread did on one CPU in one epoch. A thread can have several such rows.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Row {
-    /// The row's number on its CPU, from 1.
-    pub serial: u64,
-    pub token: u64,
+pub struct CpuRow {
+    /// Its key is the thread's token.
+    pub head: Head,
     pub amounts: Amounts,
-    /// A spell that began before the epoch. The loader divides it, so it is not in `amounts`.
+    /// The waits for a CPU that ended in the epoch, by length.
+    pub waits: WaitCounts,
+    /// A spell that began before the epoch. The loader divides it, so its times are not in
+    /// `amounts`, except for `runq_wake`.
     pub carried: Spell,
     /// When the thread left a CPU for good, or 0.
     pub exited_at: u64,
     /// Not 0 if by then every thread of its process had begun to exit.
-    pub group_exiting: u64,
+    pub group_exiting: u32,
+    /// How it ended, as `wait` would tell.
+    pub exit_status: u32,
     pub who: Identity,
     pub marks: Marks,
 }

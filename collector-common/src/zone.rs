@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::EventCounts;
+use crate::{ClockSums, EventCounts};
 
 /// A thread that has said where it keeps its current zone.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -34,10 +34,7 @@ pub struct ZoneSums {
     pub runq: u64,
     pub asleep: u64,
     pub blocked: u64,
-    pub measured: u64,
-    pub core: u64,
-    pub reference: u64,
-    pub doubt: u64,
+    pub clock: ClockSums,
     pub slices: u64,
     pub events: EventCounts,
 }

@@ -3,11 +3,11 @@
 use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use procfreq_common::{Method, Op, SLEEPER_BITS, Stamp, left};
+use procfreq_common::{Method, Op, SLEEPER_BITS, Sighting, Stamp, left};
 
-use crate::maps::{SLEEPERS, config, cpu, cpu_id, load, now, shared, store};
-use crate::task::{Object, Task, peek, upid_offset};
-use crate::{counters, probe, slice, threads};
+use crate::maps::{SLEEPERS, chunks_taken, config, cpu, cpu_id, load, now, shared, store};
+use crate::task::{Address, Fields, Object, Task, peek, upid_offset};
+use crate::{cgroup, counters, probe, quota, sleep, slice, threads, waits};
 
 /// Never attached: the loader runs it on a CPU of its choice. [`Op`] says what it does.
 /// aya's macro would drop the return value.
@@ -22,9 +22,9 @@ extern "C" fn control(ctx: *mut core::ffi::c_void) -> u32 {
         _ if op == Op::Flush as u64 => flush(&ctx, ctx.arg(1)),
         _ if op == Op::TimeMultiplies as u64 && is_probing() => probe::time_multiplies() as u32,
         _ if op == Op::TimeAdditions as u64 && is_probing() => probe::time_additions() as u32,
-        _ if op == Op::IsRunnable as u64 => {
-            is_runnable(ctx.arg(1), Stamp(ctx.arg(2)), Stamp(ctx.arg(3))).into()
-        }
+        _ if op == Op::Inspect as u64 => inspect(ctx.arg(1), Stamp(ctx.arg(2)), Stamp(ctx.arg(3))),
+        _ if op == Op::NameCgroups as u64 => cgroup::name_again(ctx.arg(1)),
+        _ if op == Op::NewTree as u64 => new_tree(),
         _ => 0,
     }
 }
@@ -38,6 +38,8 @@ fn is_probing() -> bool {
 fn introduce() -> u32 {
     let task = Task::current();
     store(&mut shared().loader, task.tgid());
+    store(&mut shared().stack[0], task.0.get(config!(layout.sleep.task_stack)));
+    store(&mut shared().stack[1], sleep::registers(task).0 as u64);
     if config!(nested_pids) != 0 {
         let level = peek(task.pid_address(), config!(layout.pid_level));
         let entry = upid_offset(level);
@@ -47,6 +49,12 @@ fn introduce() -> u32 {
             peek(task.pid_address(), entry + config!(layout.upid_ns)),
         );
     }
+    new_tree()
+}
+
+#[inline(always)]
+fn new_tree() -> u32 {
+    store(&mut shared().tree, load(&shared().tree) + 1);
     0
 }
 
@@ -58,6 +66,7 @@ fn cut(step: u64) -> u32 {
     let now = now();
     store(&mut shared().grid.start, now);
     store(&mut shared().suspended, boot.saturating_sub(now));
+    chunks_taken().iter_mut().for_each(|count| store(count, 0));
     0
 }
 
@@ -69,9 +78,13 @@ fn flush(ctx: &RawTracePointContext, multiply_latency: u64) -> u32 {
     let now = now();
     if cpu.grid.start == 0 {
         debug!(ctx, "observing CPU {}", cpu_id());
+        let task = Task::current();
+        crate::pools::close_all(cpu);
+        cpu.is_idle = task.is_idle().into();
+        waits::begin_turn(cpu, task, now);
         // Any start other than the latest cut makes it pass that cut next.
-        (cpu.grid.start, cpu.totals.until, cpu.totals.steal) =
-            (1, now, Task::current().cpu_steal());
+        (cpu.totals.until, cpu.totals.steal) = (now, task.cpu_steal());
+        store(&mut cpu.grid.start, 1);
     }
     slice::account(now, slice::STAYS);
     if config!(method) == Method::TwoCounters as u64 || config!(method) == Method::OneCounter as u64
@@ -84,13 +97,18 @@ fn flush(ctx: &RawTracePointContext, multiply_latency: u64) -> u32 {
 }
 
 #[inline(always)]
-fn is_runnable(slot: u32, left: Stamp, woken: Stamp) -> bool {
-    let Some(thread) = threads::at(slot).filter(|_| config!(may_probe) != 0) else { return false };
-    // The state first: a new wakeup stamps the entry before it changes the state.
-    peek::<u32>(load(&thread.key), config!(layout.task_state)) == 0
-        && load(&thread.key) != 0
-        && load(&thread.spell.left) == left
-        && load(&thread.woken) == woken
+fn inspect(slot: u32, left: Stamp, woken: Stamp) -> u32 {
+    let Some(thread) = threads::at(slot).filter(|_| config!(may_probe) != 0) else { return 0 };
+    let task = Address(load(&thread.key));
+    // The task first: a new wakeup stamps the entry before it changes the state.
+    let found = match task.get::<u32>(config!(layout.task_state)) {
+        0 if quota::is_throttled(thread, task) => Sighting::RUNNABLE | Sighting::THROTTLED,
+        0 => Sighting::RUNNABLE,
+        _ => sleep::cause_at(task, load(&thread.restartable)).0 as u32,
+    };
+    let is_unchanged =
+        load(&thread.key) != 0 && load(&thread.spell.left) == left && load(&thread.woken) == woken;
+    if is_unchanged { found } else { 0 }
 }
 
 #[inline(always)]
@@ -116,19 +134,20 @@ extern "C" fn seed(ctx: &IterContext) -> i32 {
         return 0;
     }
     let now = now();
-    if let Some(state) = task.state()
+    let state = task.state();
+    if state != Task::DEAD
         && (state != left::ASLEEP || is_chosen(task.pid()))
         && threads::find(task).is_none()
-        && let Some(thread) = threads::adopt(task, now)
+        && let Some(thread) = threads::adopt(task, None, now)
     {
         // The task may have moved on meanwhile. If it did so after the entry was made, it has
         // written its own spell.
         match task.state() {
-            Some(state) if load(&thread.spell.left) == Stamp::NONE => {
+            Task::DEAD => threads::forget(task),
+            state if load(&thread.spell.left) == Stamp::NONE => {
                 store(&mut thread.spell.left, Stamp::new(now, state))
             }
-            Some(_) => {}
-            None => threads::forget(task),
+            _ => {}
         }
     }
     0

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::bpf_perf_event_read;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerfEventArray;
-use procfreq_common::{Cpu, MAX_EVENTS, Method};
+use procfreq_common::{CpuState, MAX_EVENTS, Method};
 
 use crate::maps::{EVENT_COUNTS, config, cpu, entry};
 
@@ -33,27 +33,33 @@ fn read(counter: &Counter) -> u64 {
     if value >= MAX_ERRNO.wrapping_neg() { 0 } else { value + 1 }
 }
 
-/// How far a counter has moved since `last`, if both reads worked and it did not step back.
+const FAILED: u64 = u64::MAX;
+
+/// How far a counter has moved since `last`. [`FAILED`] if a read failed, or it stepped back.
 #[inline(always)]
-fn advance(last: &mut u64, value: u64) -> Option<u64> {
+fn advance(last: &mut u64, value: u64) -> u64 {
     let before = core::mem::replace(last, value);
-    (before != 0 && value >= before).then(|| value - before)
+    if before != 0 && value >= before { value - before } else { FAILED }
 }
 
-/// How far the core's counter and the reference have moved since they were last read.
-/// Without a reference counter, `elapsed` stands in for it.
+/// How far the core's counter and the reference have moved since they were last read, or two
+/// zeros if that is not known. Without a reference counter, `elapsed` stands in for it.
+///
+/// Not an `Option`: the compiler may load the payload of a `None`, and a verifier from before 2024
+/// refuses a read of stack that was never written.
 #[inline(always)]
-pub fn read_frequency(cpu: &mut Cpu, elapsed: u64) -> Option<(u64, u64)> {
+pub fn read_frequency(cpu: &mut CpuState, elapsed: u64) -> (u64, u64) {
     let core = read(&CORE);
     let reference = match config!(method) == Method::TwoCounters as u64 {
         true => advance(&mut cpu.counters[1], read(&REFERENCE)),
-        false => Some(elapsed),
+        false => elapsed,
     };
-    let moved = advance(&mut cpu.counters[0], core).zip(reference);
-    if moved.is_none() {
+    let core = advance(&mut cpu.counters[0], core);
+    if core == FAILED || reference == FAILED {
         cpu.totals.counter_faults += 1;
+        return (0, 0);
     }
-    moved
+    (core, reference)
 }
 
 /// How far the core's counter moves while the reference is read. That bounds the error that comes
@@ -79,8 +85,8 @@ pub extern "C" fn read_events(index: u64) -> u64 {
     |slot: usize, counter: &Counter| {
         if (slot as u64) < config!(events) {
             let moved = advance(&mut cpu.events[slot], read(counter));
-            cpu.totals.event_faults[slot] += u64::from(moved.is_none());
-            cpu.counted[slot] = moved.unwrap_or(0);
+            cpu.totals.event_faults[slot] += u64::from(moved == FAILED);
+            cpu.counted[slot] = if moved == FAILED { 0 } else { moved };
             if let Some(counts) = &mut counts {
                 counts[slot] += cpu.counted[slot];
             }

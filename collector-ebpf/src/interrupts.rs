@@ -2,28 +2,48 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{IDLE_STATES, Stamp, woken_by};
+use procfreq_common::{CpuState, IDLE_STATES, Stamp, softirq, woken_by};
 
-use crate::maps::{config, cpu, load, now};
-use crate::task::{Object, Task};
+use crate::maps::{config, cpu, load, now, store};
+use crate::task::{Fields, Object, Task};
 use crate::{probe, slice};
 
 // From include/linux/interrupt.h and include/trace/events/power.h.
 const TIMER_SOFTIRQ: u32 = 1;
+const NET_RX_SOFTIRQ: u32 = 3;
 const HRTIMER_SOFTIRQ: u32 = 8;
 const PWR_EVENT_EXIT: u32 = u32::MAX;
 
+/// How soon after a device's handler the soft interrupts that it raised begin, and how soon after
+/// one of those the next does.
+const TAIL_AFTER_HANDLER: u64 = 20_000;
+const TAIL_AFTER_SOFTIRQ: u64 = 500;
+
 /// What this CPU is doing, as a tag of `Spell::woken`.
 #[inline(always)]
-pub fn waker() -> u64 {
-    match cpu() {
-        Some(cpu) if cpu.in_timer != 0 => woken_by::TIMER,
-        Some(cpu) if cpu.in_irq != 0 => woken_by::IRQ,
-        Some(cpu) if cpu.in_softirq != Stamp::NONE => cpu.in_softirq.tag(),
+pub fn waker(cpu: &CpuState) -> u64 {
+    if cpu.in_timer != 0 {
+        woken_by::TIMER
+    } else if cpu.in_irq != 0 {
+        woken_by::IRQ
+    } else if cpu.in_softirq != Stamp::NONE {
+        cpu.in_softirq.tag()
+    } else if cpu.is_idle != 0 {
         // The idle task wakes nobody, so this is an interrupt without a tracepoint.
-        _ if Task::current().is_idle() => woken_by::IRQ,
-        _ => woken_by::TASK,
+        woken_by::IRQ
+    } else {
+        woken_by::TASK
     }
+}
+
+/// No switch happens inside an interrupt, so one heals a missed exit.
+#[inline(always)]
+pub fn note_switch(cpu: &mut CpuState, next: Task) {
+    store(&mut cpu.in_timer, 0);
+    store(&mut cpu.in_irq, 0);
+    store(&mut cpu.in_softirq, Stamp::NONE);
+    cpu.tail_until = 0;
+    cpu.is_idle = next.is_idle().into();
 }
 
 /// The tick is one of these timers. It ends long slices, so that each has one frequency.
@@ -36,10 +56,7 @@ fn hrtimer_expire_entry(ctx: BtfTracePointContext) {
     let Some(cpu) = cpu().filter(|cpu| cpu.grid.start != 0) else { return };
     let now = now();
     cpu.in_timer = now;
-    if now >= cpu.totals.until + probe::PERIOD
-        && load(&cpu.flushing) == 0
-        && !Task::current().is_idle()
-    {
+    if now >= cpu.totals.until + probe::PERIOD && load(&cpu.flushing) == 0 && cpu.is_idle == 0 {
         slice::account(now, slice::STAYS);
     }
 }
@@ -64,16 +81,24 @@ fn irq_handler_entry(_: BtfTracePointContext) {
 #[btf_tracepoint(function = "irq_handler_exit")]
 fn irq_handler_exit(_: BtfTracePointContext) {
     let Some(cpu) = cpu().filter(|cpu| cpu.in_irq != 0) else { return };
-    cpu.totals.irq += now().saturating_sub(core::mem::take(&mut cpu.in_irq));
+    let now = now();
+    cpu.totals.irq += now.saturating_sub(core::mem::take(&mut cpu.in_irq));
+    cpu.tail_until = now + TAIL_AFTER_HANDLER;
 }
 
 /// Soft interrupts are timed on a clock that stands still during hard ones.
 #[btf_tracepoint(function = "softirq_entry")]
 fn softirq_entry(ctx: BtfTracePointContext) {
     let Some(cpu) = cpu() else { return };
-    let is_timer = matches!(ctx.arg(0), TIMER_SOFTIRQ | HRTIMER_SOFTIRQ);
+    let (vector, now): (u32, _) = (ctx.arg(0), now());
+    cpu.softirq_origin = match vector {
+        _ if now < cpu.tail_until => softirq::DEVICE,
+        NET_RX_SOFTIRQ => softirq::LOCAL_PACKET,
+        _ => softirq::OTHER,
+    };
+    let is_timer = matches!(vector, TIMER_SOFTIRQ | HRTIMER_SOFTIRQ);
     cpu.in_softirq = Stamp::new(
-        now() - load(&cpu.totals.irq),
+        now - load(&cpu.totals.irq),
         if is_timer { woken_by::TIMER } else { woken_by::IRQ },
     );
 }
@@ -81,8 +106,12 @@ fn softirq_entry(ctx: BtfTracePointContext) {
 #[btf_tracepoint(function = "softirq_exit")]
 fn softirq_exit(_: BtfTracePointContext) {
     let Some(cpu) = cpu().filter(|cpu| cpu.in_softirq != Stamp::NONE) else { return };
-    let began = core::mem::take(&mut cpu.in_softirq).time();
-    cpu.totals.softirq += (now() - load(&cpu.totals.irq)).saturating_sub(began);
+    let (began, now) = (core::mem::take(&mut cpu.in_softirq).time(), now());
+    cpu.totals.softirq += (now - load(&cpu.totals.irq)).saturating_sub(began);
+    // A device can also interrupt a soft interrupt, and raise the next.
+    if cpu.softirq_origin == softirq::DEVICE || now < cpu.tail_until {
+        cpu.tail_until = now + TAIL_AFTER_SOFTIRQ;
+    }
 }
 
 #[btf_tracepoint(function = "cpu_idle")]

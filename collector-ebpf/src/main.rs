@@ -13,12 +13,18 @@ mod control;
 mod counters;
 mod interrupts;
 mod maps;
+mod messages;
+mod pools;
 mod probe;
+mod programs;
+mod quota;
 mod rows;
 mod sched;
+mod sleep;
 mod slice;
 mod task;
 mod threads;
+mod waits;
 mod zones;
 
 /// The helpers that tracing programs need are only open to GPL-compatible code.

@@ -4,13 +4,15 @@ use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf, Stack};
 use procfreq_common::{
-    CONFIG_MARK, Cpu, EventCounts, FreeSlots, Histogram, Ring, Row, Shared, Sleepers, Thread,
-    ZoneKey, ZoneSums, ZonedThread,
+    Buckets, CONFIG_MARK, CallKinds, CpuRow, CpuState, Edge, EventCounts, FreeSlots, Histogram,
+    Holders, LiveSlots, Shared, Sleepers, Thread, Turns, ZoneKey, ZoneSums, ZonedThread, pool,
 };
 
-/// Must be read with [`load`], because the loader replaces the value.
+/// These must be read with [`load`], because the loader replaces the values.
 #[unsafe(no_mangle)]
 pub static SLEEPERS: Sleepers = [0; _];
+#[unsafe(no_mangle)]
+pub static CALL_KINDS: CallKinds = [0; _];
 
 /// A field of the loader's `Config`.
 macro_rules! config {
@@ -21,6 +23,14 @@ macro_rules! config {
     };
 }
 pub(crate) use config;
+
+/// Whether a task has a `Flag` of the loader's `Config` set.
+macro_rules! has_flag {
+    ($task:expr, $($field:ident).+) => {
+        u64::from($task.get::<u8>(config!($($field).+.offset))) & config!($($field).+.mask) != 0
+    };
+}
+pub(crate) use has_flag;
 
 /// A number that the loader writes into the instruction. To read it from a global would take one
 /// more, and a switch needs about twenty such numbers.
@@ -45,7 +55,7 @@ pub fn configured<const OFFSET: usize>() -> u64 {
 static mut SHARED: Shared = unsafe { core::mem::zeroed() };
 
 #[map]
-static CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 
 /// An array, because the verifier inlines its lookup. A call is what costs most in a probe.
 #[map]
@@ -60,19 +70,36 @@ static mut SLOT_HINTS: [u32; 1 << 15] = [0; _];
 #[map]
 pub static FREE_SLOTS: Stack<FreeSlots> = Stack::with_max_entries(1, 0);
 
-/// Each CPU has a range of these to itself, which it uses as a ring.
+/// Tells the loader which entries of `THREADS` are worth reading.
 #[map]
-pub static ROWS: Array<Row> = Array::with_max_entries(1, 0);
+pub static LIVE_SLOTS: Array<LiveSlots> = Array::with_max_entries(1, 0);
+
+/// The two pools, and the numbers of their free chunks.
 #[map]
-pub static RINGS: Array<Ring> = Array::with_max_entries(1, 0);
+pub static ROWS: Array<CpuRow> = Array::with_max_entries(1, 0);
+#[map]
+pub static EDGES: Array<Edge> = Array::with_max_entries(1, 0);
+#[map]
+pub static FREE_ROWS: Stack<u32> = Stack::with_max_entries(1, 0);
+#[map]
+pub static FREE_EDGES: Stack<u32> = Stack::with_max_entries(1, 0);
+/// About how many chunks of each pool have been taken since the last cut.
+#[unsafe(no_mangle)]
+static mut CHUNKS_TAKEN: [u64; pool::COUNT] = [0; _];
+#[map]
+pub static BUCKETS: PerCpuArray<Buckets> = PerCpuArray::with_max_entries(1, 0);
 /// Beside `ROWS`, so that they take no memory unless they are asked for.
 #[map]
 pub static EVENT_COUNTS: Array<EventCounts> = Array::with_max_entries(1, 0);
 #[map]
 pub static HISTOGRAMS: Array<Histogram> = Array::with_max_entries(1, 0);
-/// By the low bits of a thread's ID, the row that it may have on this CPU.
+
+/// By CPU number. A thread that has moved reads those of the CPU that it came from.
 #[map]
-pub static ROW_HINTS: PerCpuArray<[u32; 1024]> = PerCpuArray::with_max_entries(1, 0);
+pub static TURNS: Array<Turns> = Array::with_max_entries(1, 0);
+/// Two for each CPU: one for the running epoch, and one for the loader to read.
+#[map]
+pub static HOLDERS: Array<Holders> = Array::with_max_entries(1, 0);
 
 /// Beside `THREADS`.
 #[map]
@@ -82,7 +109,7 @@ pub static ZONES: HashMap<ZoneKey, ZoneSums> = HashMap::with_max_entries(1, 0);
 
 #[map]
 pub static MESSAGES: RingBuf = RingBuf::with_byte_size(4096, 0);
-/// The cgroups whose paths have been sent.
+/// The cgroups and programs whose names have been sent.
 #[map]
 pub static NAMED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(8192, 0);
 
@@ -101,9 +128,16 @@ pub fn slot_hint(tid: u32) -> &'static mut u32 {
     &mut hints[tid as usize % hints.len()]
 }
 
+/// Other CPUs use it too.
+#[inline(always)]
+pub fn chunks_taken() -> &'static mut [u64; pool::COUNT] {
+    // SAFETY: the map lives as long as the program.
+    unsafe { (&raw mut CHUNKS_TAKEN).as_mut_unchecked() }
+}
+
 /// This CPU's state.
 #[inline(always)]
-pub fn cpu() -> Option<&'static mut Cpu> {
+pub fn cpu() -> Option<&'static mut CpuState> {
     entry(CPUS.get_ptr_mut(0))
 }
 
@@ -127,6 +161,15 @@ pub fn load<T: Copy>(place: &T) -> T {
 pub fn store<T: Copy>(place: &mut T, value: T) {
     // SAFETY: a mutable reference is valid for writes.
     unsafe { core::ptr::write_volatile(place, value) }
+}
+
+/// Hides from the compiler where a number came from, so that a check of it is made on the very
+/// register that is then used. The verifier may not follow a check of another. No write moves past it.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it changes nothing. With no instruction at all, the kernel would refuse the line table.
+    unsafe { core::arch::asm!("{0} += 0", inout(reg) value, options(nostack)) };
+    value
 }
 
 /// Copies word by word. A plain assignment would call `memcpy`, which copies byte by byte.

@@ -2,7 +2,7 @@
 
 use core::arch::asm;
 
-use procfreq_common::{ADDS_PER_MULTIPLY, CHAIN_LENGTH, Cpu, Method};
+use procfreq_common::{ADDS_PER_MULTIPLY, CHAIN_LENGTH, CpuState, Method};
 
 use crate::maps::{config, cpu, now};
 
@@ -67,7 +67,7 @@ pub fn time_additions() -> u64 {
 }
 
 #[inline(always)]
-pub fn is_due(cpu: &Cpu, now: u64) -> bool {
+pub fn is_due(cpu: &CpuState, now: u64) -> bool {
     config!(method) == Method::Probe as u64 && now - cpu.probe.sampled_at >= PERIOD
 }
 

@@ -1,12 +1,16 @@
 //! The programs on the scheduler's tracepoints.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{Stamp, left};
+use procfreq_common::{MIN_SLEEP, Stamp, left, reason};
 
-use crate::maps::{config, load, now, shared, store};
+use crate::maps::{config, cpu, load, now, shared, store};
 use crate::task::{Object, Task};
-use crate::{interrupts, rows, slice, threads};
+use crate::{interrupts, programs, quota, rows, sleep, slice, threads, waits};
+
+/// When a task is taken to have left its CPU, if it has slept since before the programs were attached.
+const BEFORE_THE_START: u64 = 1;
 
 #[inline(always)]
 fn task_at(ctx: &BtfTracePointContext, index: usize) -> Task {
@@ -15,52 +19,74 @@ fn task_at(ctx: &BtfTracePointContext, index: usize) -> Task {
 
 #[btf_tracepoint(function = "sched_switch")]
 fn sched_switch(ctx: BtfTracePointContext) {
-    let now = now();
+    let (Some(cpu), now) = (cpu(), now()) else { return };
     let (last, only_cpus) = (task_at(&ctx, 1), config!(only_cpus) != 0);
     // A task that is preempted on its way to sleep is still runnable, whatever its state says.
     let is_preempted = ctx.arg::<u64>(0) as u8 != 0;
-    let state = if is_preempted || only_cpus { Some(left::RUNNABLE) } else { last.state() };
-    if state.and_then(|state| slice::account_usual(last, now, state)).is_none() {
-        slice::account(now, state.unwrap_or(left::ASLEEP));
-        if state.is_none() {
-            rows::retire(now);
-        }
+    let how = if is_preempted || only_cpus { left::RUNNABLE } else { last.state() };
+    if how == Task::DEAD {
+        slice::account(now, left::ASLEEP);
+        rows::retire(now);
+    } else if slice::account_usual(cpu, last, now, how).is_none() {
+        slice::account(now, how);
     }
 
-    if !only_cpus && let Some(thread) = threads::find(task_at(&ctx, 2)) {
-        threads::arrive(thread, now);
+    let next = task_at(&ctx, 2);
+    interrupts::note_switch(cpu, next);
+    if only_cpus {
+        return;
+    }
+    if cpu.grid.start != 0 {
+        waits::begin_turn(cpu, next, now);
+    }
+    if let Some(thread) = threads::find(next) {
+        threads::arrive(thread, next, now);
     }
 }
 
 /// Runs in the waker, which is how the cause is known. `sched_wakeup` can run on the woken task's CPU.
 #[btf_tracepoint(function = "sched_waking")]
 fn sched_waking(ctx: BtfTracePointContext) {
-    let (task, now) = (task_at(&ctx, 0), now());
-    let woken = Stamp::new(now, interrupts::waker());
-    if let Some(thread) = threads::find(task) {
-        store(&mut thread.woken, woken);
-    } else if !task.is_idle()
-        && let Some(thread) = threads::adopt(task, now)
-    {
-        store(&mut thread.woken, woken);
-        store(&mut thread.spell.left, Stamp::new(now, left::ASLEEP));
+    let (task, Some(cpu), now) = (task_at(&ctx, 0), cpu(), now()) else { return };
+    let thread = match threads::find(task) {
+        Some(thread) => thread,
+        None if task.is_idle() => return,
+        None => {
+            let Some(thread) = threads::adopt(task, None, now) else { return };
+            store(&mut thread.spell.left, Stamp::new(BEFORE_THE_START, left::ASLEEP));
+            thread
+        }
+    };
+    let (tag, left) = (interrupts::waker(cpu), load(&thread.spell.left));
+    if left != Stamp::NONE && thread.spell.arrived == 0 && now >= left.time() + MIN_SLEEP {
+        quota::note_wakeup(thread, task);
+        let cause = sleep::cause(task.0, sleep::registers(task), thread.restartable);
+        if cause.reason() != reason::STOPPED {
+            thread.restartable = cause;
+        }
+        store(&mut thread.spell.cause, cause);
+        // Read back from a map, the address is a plain number, which a global function can take.
+        store(&mut cpu.scratch, ctx.as_ptr() as u64);
+        sleep::name_waker(thread.slot.into(), tag, load(&cpu.scratch));
     }
+    store(&mut thread.woken, Stamp::new(now, tag));
 }
 
 /// Runs in the parent, before the new task can run.
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(ctx: BtfTracePointContext) {
-    let (child, parent, now) = (task_at(&ctx, 0), Task::current(), now());
-    let loader = load(&shared().loader);
-    let in_tree = match threads::find(parent) {
-        _ if parent.tgid() == loader => u32::from(child.tgid() != loader),
-        Some(parent) => parent.who.in_tree,
-        None => 0,
-    };
+    let (child, current, now) = (task_at(&ctx, 0), Task::current(), now());
+    let mut parent = threads::find(current);
+    if let Some(parent) = &mut parent {
+        programs::describe(parent, current);
+    }
     // An earlier task at this address must not pass for the new one, should its entry be left.
     threads::forget(child);
-    if let Some(thread) = threads::adopt(child, now) {
-        thread.who.in_tree = in_tree;
+    if let Some(thread) = threads::adopt(child, parent.as_deref(), now) {
+        let loader = load(&shared().loader);
+        if current.tgid() == loader && child.tgid() != loader {
+            thread.who.tree = load(&shared().tree) as u32;
+        }
         store(&mut thread.spell.left, Stamp::new(now, left::RUNNABLE));
     }
 }
@@ -68,7 +94,13 @@ fn sched_wakeup_new(ctx: BtfTracePointContext) {
 /// Tells which CPU a thread that has not run since is waiting for.
 #[btf_tracepoint(function = "sched_migrate_task")]
 fn sched_migrate_task(ctx: BtfTracePointContext) {
-    if let Some(thread) = threads::find(task_at(&ctx, 0)) {
-        thread.queue = ctx.arg::<u32>(1) as u16;
+    let (task, to): (_, u32) = (task_at(&ctx, 0), ctx.arg(1));
+    if let Some(thread) = threads::find(task) {
+        // A task that is being woken has not waited anywhere yet.
+        if task.state() == left::RUNNABLE {
+            (thread.moved_at, thread.moved_from) = (now(), task.cpu() as u16);
+        }
+        quota::note_move(thread, task, to);
+        thread.queue = to as u16;
     }
 }

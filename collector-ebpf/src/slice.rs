@@ -1,44 +1,43 @@
 //! Closes a slice: the time on this CPU since the last switch, tick or flush.
 
 use procfreq_common::{
-    BAND_MHZ, Cpu, IDLE_STATES, Method, Row, Spell, Stamp, Thread, left, woken_by,
+    BAND_MHZ, ClockSums, CpuRow, CpuState, IDLE_STATES, KernelCounts, Method, NO_ENTRY, Spell,
+    Stamp, Thread, left,
 };
 
 use crate::maps::{HISTOGRAMS, clear, config, copy, cpu, cpu_id, entry, load, shared, store};
 use crate::task::Task;
-use crate::{counters, probe, rows, threads, zones};
+use crate::{counters, pools, probe, rows, threads, waits, zones};
 
-/// What the task does at the end of a slice: a tag of `Spell::left`, or this.
+/// What the task does at the end of a slice is a tag of `Spell::left`, or this.
 pub const STAYS: u64 = 3;
-/// Set for the moment between a cut and the event that noticed it. The counters were read a moment
-/// ago, for the slice before the cut, so a second reading would be all skew.
-const AFTER_CUT: u64 = 4;
-/// From this bit on: how long after the slice's end the counters are read.
-const LATE_SHIFT: u64 = 3;
+/// In place of how long after a slice's end its counters are read: they are not read. This is for
+/// the moment between a cut and the event that noticed it. They were read just now, for the slice
+/// before the cut, so a second reading would be all skew.
+const NOT_READ: u64 = u64::MAX;
 
 /// Accounts for this CPU up to `now`.
 #[inline(always)]
-pub fn account(now: u64, end: u64) {
-    if close_slice(now, end) != 0 {
+pub fn account(now: u64, how: u64) {
+    if close_slice(now, how, 0) != 0 {
         let (start, step) = (load(&shared().grid.start), load(&shared().grid.step));
-        close_slice(start, STAYS | now.saturating_sub(start) << LATE_SHIFT);
+        close_slice(start, STAYS, now.saturating_sub(start));
         pass_cut(start, step);
-        close_slice(now, end | AFTER_CUT);
+        close_slice(now, how, NOT_READ);
     }
 }
 
 /// The same without a call, for a switch away from `task` at which nothing is due or new.
 /// For any other it changes nothing, and returns `None`.
 #[inline(always)]
-pub fn account_usual(task: Task, now: u64, how: u64) -> Option<()> {
-    let cpu = cpu()?;
+pub fn account_usual(cpu: &mut CpuState, task: Task, now: u64, how: u64) -> Option<()> {
     let start = cpu.grid.start;
     if start == 0 || start != load(&shared().grid.start) || now < cpu.totals.until {
         return None;
     }
     let Some(thread) = threads::guess(task) else {
         return task.is_idle().then(|| {
-            let slice = measure(cpu, task.cpu_steal(), now, how);
+            let slice = measure(cpu, task.cpu_steal(), now, 0);
             charge_idle(cpu, &slice);
         });
     };
@@ -51,12 +50,12 @@ pub fn account_usual(task: Task, now: u64, how: u64) -> Option<()> {
     }
     let row = rows::current(thread, task, cpu)?;
     cpu.totals.switches += 1;
-    let slice = measure(cpu, 0, now, how);
-    charge(thread, row, cpu, &slice, how);
+    let slice = measure(cpu, 0, now, 0);
+    charge(thread, task, row, cpu, &slice, how);
     Some(())
 }
 
-/// Closes the CPU's rows, and begins a new epoch.
+/// Closes the CPU's rows and edges, and begins a new epoch.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn pass_cut(start: u64, step: u64) -> u64 {
@@ -67,8 +66,7 @@ extern "C" fn pass_cut(start: u64, step: u64) -> u64 {
     }
     clear(&mut cpu.gap);
     cpu.grid.step = step;
-    let opened = cpu.opened;
-    store(&mut cpu.closed, opened);
+    pools::close_all(cpu);
     store(&mut cpu.grid.start, start);
     0
 }
@@ -78,7 +76,9 @@ struct Slice {
     since: u64,
     until: u64,
     steal: u64,
-    counted: Option<(u64, u64)>,
+    /// How far the two frequency counters moved. Both are 0 if they were not read.
+    core: u64,
+    reference: u64,
 }
 
 impl Slice {
@@ -88,22 +88,22 @@ impl Slice {
     }
 }
 
-/// Charges the current task with the time up to `until`, and with the spell before that.
-/// Does nothing and returns 1 if a cut lies in between.
+/// Charges the current task with the time up to `until`, and with the spell before that. The
+/// counters are read `late` after that time. Does nothing and returns 1 if a cut lies in between.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn close_slice(until: u64, end: u64) -> u64 {
+extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
     let Some(cpu) = cpu() else { return 0 };
-    let (task, how) = (Task::current(), end & 3);
+    let task = Task::current();
     if cpu.grid.start == 0 {
-        return leave_unobserved(until, how);
+        return leave_unobserved(task, until, how);
     }
     let cut = load(&shared().grid.start);
     if cut != cpu.grid.start && until > cut {
         return 1;
     }
     let until = until.max(cpu.totals.until);
-    let slice = measure(cpu, task.cpu_steal(), until, end);
+    let slice = measure(cpu, task.cpu_steal(), until, late);
     if task.is_idle() {
         return charge_idle(cpu, &slice);
     }
@@ -112,49 +112,39 @@ extern "C" fn close_slice(until: u64, end: u64) -> u64 {
         probe::sample_clock(until);
     }
     if config!(only_cpus) != 0 {
-        let Some((index, row)) = rows::common_row(cpu) else { return write_off(cpu, &slice) };
+        let index = rows::common_row(cpu);
+        let Some(row) = pools::at(index) else { return write_off(cpu, &slice) };
         charge_slice(row, cpu, &slice, how);
         charge_clock(row, index, cpu, &slice);
         return charge_events(index);
     }
 
-    let here = cpu_id() as u16;
-    let mut thread = threads::find(task);
-    let mut row = thread.as_deref().and_then(|thread| rows::current(thread, task, cpu));
-    if row.is_none() {
+    let here = cpu.id() as u16;
+    if threads::find(task).is_none_or(|thread| rows::current(thread, task, cpu).is_none()) {
         rows::find_row(until);
-        thread = threads::find(task);
-        row = thread.as_deref().and_then(|thread| rows::open_at(thread.row, thread, cpu));
-        if let (Some(thread), Some(row)) = (&mut thread, &mut row) {
-            row.amounts.migrations += u64::from(thread.ran_on != 0 && thread.ran_on != here + 1);
-        }
     }
-    let Some(thread) = thread else { return write_off(cpu, &slice) };
+    let Some(thread) = threads::find(task) else { return write_off(cpu, &slice) };
+    let has_moved = thread.ran_on != 0 && thread.ran_on != here + 1;
     (thread.ran_on, thread.queue) = (here + 1, here);
-    let Some(row) = row else {
+    let Some(row) = rows::of(thread, cpu) else {
         leave(thread, until, how);
         return write_off(cpu, &slice);
     };
+    row.amounts.migrations += u64::from(has_moved);
+    row.who.priority = task.priority();
 
     // The switch to it was not seen. Its wait up to the last one that was must not pass for idle time.
     let Spell { left, arrived, .. } = thread.spell;
     if arrived == 0 && left != Stamp::NONE && left.time() <= slice.since {
-        threads::arrive(thread, slice.since);
+        threads::arrive(thread, task, slice.since);
     }
-    let has_zones = has_zones(thread);
-    if has_zones {
+    if has_zones(thread) {
         zones::charge_zone_spell(thread.slot.into());
+        cpu.clocked = clock(cpu, &slice);
     }
-    let clocked = charge(thread, row, cpu, &slice, how);
-    if has_zones {
-        let [measured, core, reference, doubt] = clocked.unwrap_or([0; 4]);
-        zones::charge_zone_slice(
-            u64::from(thread.slot) << 2 | how,
-            measured,
-            core,
-            reference,
-            doubt,
-        );
+    charge(thread, task, row, cpu, &slice, how);
+    if has_zones(thread) {
+        zones::charge_zone_slice(thread.slot.into(), how);
     }
     0
 }
@@ -164,85 +154,57 @@ fn has_zones(thread: &Thread) -> bool {
     config!(zone_option) != 0 && thread.has_zones != 0
 }
 
+#[inline(always)]
+fn has_counters() -> bool {
+    config!(method) == Method::TwoCounters as u64 || config!(method) == Method::OneCounter as u64
+}
+
 /// Moves the CPU's books on to `until`, and to the kernel's count of `stolen` time if that is ahead.
 #[inline(always)]
-fn measure(cpu: &mut Cpu, stolen: u64, until: u64, end: u64) -> Slice {
+fn measure(cpu: &mut CpuState, stolen: u64, until: u64, late: u64) -> Slice {
     let since = core::mem::replace(&mut cpu.totals.until, until);
-    if end & 3 != STAYS {
-        // No switch happens inside an interrupt, so this heals a missed exit.
-        store(&mut cpu.in_timer, 0);
-        store(&mut cpu.in_irq, 0);
-        store(&mut cpu.in_softirq, Stamp::NONE);
-    }
     // The kernel learns of stolen time late, so what does not fit waits for the next slice.
     let mut steal = 0;
     if stolen > cpu.totals.steal {
         steal = (stolen - cpu.totals.steal).min(until - since);
         cpu.totals.steal += steal;
     }
-    let method = config!(method);
-    let has_counters = method == Method::TwoCounters as u64 || method == Method::OneCounter as u64;
-    let counted = if has_counters && end & AFTER_CUT == 0 {
-        counters::read_frequency(cpu, until - since - steal + (end >> LATE_SHIFT))
-    } else {
-        None
+    let (core, reference) = match has_counters() && late != NOT_READ {
+        true => counters::read_frequency(cpu, until - since - steal + late),
+        false => (0, 0),
     };
-    Slice { since, until, steal, counted }
+    Slice { since, until, steal, core, reference }
 }
 
 #[inline(always)]
-fn charge_idle(cpu: &mut Cpu, slice: &Slice) -> u64 {
+fn charge_idle(cpu: &mut CpuState, slice: &Slice) -> u64 {
     cpu.totals.idle += slice.run();
-    charge_events(u32::MAX)
+    charge_events(NO_ENTRY)
 }
 
-/// Adds a slice, and the spell before it, to the thread's row. Returns what [`clock`] gave.
+/// Adds a slice, and the spell before it, to the thread's row.
 #[inline(always)]
 fn charge(
     thread: &mut Thread,
-    row: &mut Row,
-    cpu: &mut Cpu,
+    task: Task,
+    row: &mut CpuRow,
+    cpu: &mut CpuState,
     slice: &Slice,
     how: u64,
-) -> Option<[u64; 4]> {
+) {
     charge_slice(row, cpu, slice, how);
-    let clocked = charge_clock(row, thread.row, cpu, slice);
-    let active_from = charge_spell(row, &thread.spell, cpu.grid.start).unwrap_or(slice.since);
+    charge_clock(row, thread.row, cpu, slice);
+    charge_counts(&mut row.amounts.kernel, &mut thread.counts, &task.counts());
+    let active_from = waits::charge_spell(row, thread, cpu, slice.since);
     leave(thread, slice.until, how);
     if active_from <= cpu.gap[0] || slice.until > cpu.gap[1] {
-        rows::mark(thread.row.into(), active_from, slice.until);
+        rows::mark(thread.row.into(), active_from, slice.since, slice.until);
     }
     charge_events(thread.row);
-    clocked
-}
-
-/// Adds a finished spell to a row. Returns when the wait began, if it was added here.
-#[inline(always)]
-fn charge_spell(row: &mut Row, spell: &Spell, epoch_start: u64) -> Option<u64> {
-    if spell.left == Stamp::NONE || spell.arrived == 0 {
-        return None;
-    }
-    if spell.left.time() < epoch_start {
-        // The loader may be reading this. `left` makes it valid, so that goes last.
-        store(&mut row.carried.arrived, spell.arrived);
-        store(&mut row.carried.woken, spell.woken);
-        store(&mut row.carried.left, spell.left);
-        return None;
-    }
-    let (amounts, ready) = (&mut row.amounts, spell.ready(spell.arrived));
-    amounts.runq += spell.arrived - ready;
-    amounts.runq_max = amounts.runq_max.max(spell.arrived - ready);
-    if spell.left.tag() == left::BLOCKED {
-        amounts.blocked += ready.saturating_sub(spell.left.time());
-    }
-    if spell.has_wakeup() && spell.woken.tag() < woken_by::COUNT as u64 {
-        amounts.wakeups[spell.woken.tag() as usize] += 1;
-    }
-    Some(ready)
 }
 
 #[inline(always)]
-fn charge_slice(row: &mut Row, cpu: &mut Cpu, slice: &Slice, how: u64) {
+fn charge_slice(row: &mut CpuRow, cpu: &mut CpuState, slice: &Slice, how: u64) {
     let amounts = &mut row.amounts;
     amounts.run += slice.run();
     amounts.steal += slice.steal;
@@ -259,38 +221,54 @@ fn charge_slice(row: &mut Row, cpu: &mut Cpu, slice: &Slice, how: u64) {
     }
 }
 
-/// Adds what [`clock`] gives to the row at `index`, and returns it.
+/// Adds what the kernel's own counts have grown by since they were `taken`.
 #[inline(always)]
-fn charge_clock(row: &mut Row, index: u32, cpu: &Cpu, slice: &Slice) -> Option<[u64; 4]> {
-    let clocked @ [measured, core, reference, doubt] = clock(cpu, slice)?;
-    row.amounts.measured += measured;
-    row.amounts.core += core;
-    row.amounts.reference += reference;
-    row.amounts.doubt += doubt;
-    if config!(histogram) != 0 {
-        charge_band(index.into(), measured, core, reference);
+fn charge_counts(sums: &mut KernelCounts, taken: &mut KernelCounts, now: &KernelCounts) {
+    let advance =
+        #[inline(always)]
+        |sum: &mut u64, taken: &mut u64, now: u64| *sum += now - core::mem::replace(taken, now);
+    advance(&mut sums.cpu_time, &mut taken.cpu_time, now.cpu_time);
+    let seldom =
+        |counts: &KernelCounts| counts.user_ticks + counts.system_ticks + counts.major_faults;
+    if seldom(now) != seldom(taken) {
+        advance(&mut sums.user_ticks, &mut taken.user_ticks, now.user_ticks);
+        advance(&mut sums.system_ticks, &mut taken.system_ticks, now.system_ticks);
+        advance(&mut sums.major_faults, &mut taken.major_faults, now.major_faults);
     }
-    Some(clocked)
 }
 
-/// A slice's `measured`, `core`, `reference` and `doubt`, if it has a frequency.
+/// Adds what [`clock`] gives to the row at `index`.
 #[inline(always)]
-fn clock(cpu: &Cpu, slice: &Slice) -> Option<[u64; 4]> {
-    let own = slice.run() - slice.steal;
-    match slice.counted {
-        // Stolen time is learnt late, so a slice can seem to have had no time for its cycles.
-        Some((core @ 1.., reference))
-            if reference != 0 || config!(method) == Method::OneCounter as u64 =>
-        {
-            Some([own, core, reference, 1])
-        }
-        None if config!(method) == Method::Probe as u64 && cpu.probe.mhz != 0 => {
-            // Without a tick a slice can be long, and one sample does not speak for all of it.
-            let covered = own.min(probe::SHELF_LIFE);
-            Some([covered, covered * cpu.probe.mhz, covered, covered * cpu.probe.scatter])
-        }
-        _ => None,
+fn charge_clock(row: &mut CpuRow, index: u32, cpu: &CpuState, slice: &Slice) {
+    let (sums, part) = (&mut row.amounts.clock, clock(cpu, slice));
+    sums.measured += part.measured;
+    sums.core += part.core;
+    sums.reference += part.reference;
+    match has_counters() {
+        true => sums.counter_reads += part.counter_reads,
+        false => sums.scatter += part.scatter,
     }
+    if config!(histogram) != 0 {
+        charge_band(index.into(), part.measured, part.core, part.reference);
+    }
+}
+
+/// All zeros for a slice that has no frequency.
+#[inline(always)]
+fn clock(cpu: &CpuState, slice: &Slice) -> ClockSums {
+    let (own, core, reference) = (slice.run() - slice.steal, slice.core, slice.reference);
+    if has_counters() {
+        // Stolen time is learnt late, so a slice can seem to have had no time for its cycles.
+        if core != 0 && (reference != 0 || config!(method) == Method::OneCounter as u64) {
+            return ClockSums { measured: own, core, reference, counter_reads: 1, scatter: 0 };
+        }
+    } else if cpu.probe.mhz != 0 {
+        // Without a tick a slice can be long, and one sample does not speak for all of it.
+        let measured = own.min(probe::SHELF_LIFE);
+        let (core, scatter) = (measured * cpu.probe.mhz, measured * cpu.probe.scatter);
+        return ClockSums { measured, core, reference: measured, counter_reads: 0, scatter };
+    }
+    ClockSums { measured: 0, core: 0, reference: 0, counter_reads: 0, scatter: 0 }
 }
 
 #[unsafe(no_mangle)]
@@ -315,10 +293,10 @@ fn charge_events(index: u32) -> u64 {
 
 /// Keeps the books straight for a slice that has no row.
 #[inline(always)]
-fn write_off(cpu: &mut Cpu, slice: &Slice) -> u64 {
+fn write_off(cpu: &mut CpuState, slice: &Slice) -> u64 {
     cpu.totals.unattributed += slice.run();
     cpu.idle_ended = 0;
-    charge_events(u32::MAX)
+    charge_events(NO_ENTRY)
 }
 
 /// Begins the thread's next spell or, if it stays, notes that the last one is taken.
@@ -326,15 +304,17 @@ fn write_off(cpu: &mut Cpu, slice: &Slice) -> u64 {
 fn leave(thread: &mut Thread, now: u64, how: u64) {
     store(&mut thread.spell.left, if how == STAYS { Stamp::NONE } else { Stamp::new(now, how) });
     store(&mut thread.spell.arrived, 0);
+    thread.spell.throttled = 0;
 }
 
 /// A thread's next spell may end on a CPU that is observed, so its start is noted everywhere.
 #[inline(always)]
-fn leave_unobserved(now: u64, how: u64) -> u64 {
-    if let Some(thread) = threads::find(Task::current()) {
-        // Its `row` is on another CPU, so the next slice must look for one.
+fn leave_unobserved(task: Task, now: u64, how: u64) -> u64 {
+    if let Some(thread) = threads::find(task) {
         (thread.ran_on, thread.queue) = (cpu_id() as u16 + 1, cpu_id() as u16);
-        thread.row = u32::MAX;
+        // So that its next slice looks for a row, and counts the move.
+        thread.row = NO_ENTRY;
+        thread.counts = task.counts();
         leave(thread, now, how);
     }
     0

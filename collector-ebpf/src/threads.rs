@@ -1,11 +1,13 @@
 //! The table of threads.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use procfreq_common::{FreeSlots, Stamp, Thread, lost};
+use procfreq_common::{FreeSlots, LIVE_RUN, NO_ENTRY, Stamp, Thread, lost};
 
-use crate::cgroup;
-use crate::maps::{FREE_SLOTS, SLOTS, THREADS, clear, cpu, entry, load, slot_hint, store};
+use crate::maps::{
+    FREE_SLOTS, LIVE_SLOTS, SLOTS, THREADS, clear, cpu, entry, load, slot_hint, store,
+};
 use crate::task::Task;
+use crate::{cgroup, quota};
 
 #[inline(always)]
 pub fn at(slot: u32) -> Option<&'static mut Thread> {
@@ -32,8 +34,9 @@ pub fn find(task: Task) -> Option<&'static mut Thread> {
 }
 
 /// Makes an entry for a task. Fails if it has one, or if there is no room.
+/// A new task takes from its `parent` what they have in common.
 #[inline(always)]
-pub fn adopt(task: Task, now: u64) -> Option<&'static mut Thread> {
+pub fn adopt(task: Task, parent: Option<&Thread>, now: u64) -> Option<&'static mut Thread> {
     const EEXIST: i32 = -17;
     let Ok(Some(FreeSlots { first: slot, count })) = FREE_SLOTS.pop() else { return turn_away() };
     if count > 1 {
@@ -42,7 +45,14 @@ pub fn adopt(task: Task, now: u64) -> Option<&'static mut Thread> {
     let thread = at(slot)?;
     clear(&mut thread.spell);
     clear(&mut thread.who);
-    (thread.woken.0, thread.row, thread.ran_on) = (0, u32::MAX, 0);
+    (thread.woken.0, thread.row, thread.ran_on) = (0, NO_ENTRY, 0);
+    (thread.exec_id, thread.moved_at, thread.throttled_seen) = (0, 0, quota::UNKNOWN);
+    (thread.counts, thread.restartable.0) = (task.counts(), 0);
+    if let Some(parent) = parent {
+        (thread.who.cgroup, thread.who.cpu_cgroup) = (parent.who.cgroup, parent.who.cpu_cgroup);
+        (thread.who.program, thread.exec_id) = (parent.who.program, parent.exec_id);
+        thread.who.tree = parent.who.tree;
+    }
     (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
     task.identify(&mut thread.who);
     refresh(thread, task, now);
@@ -53,7 +63,16 @@ pub fn adopt(task: Task, now: u64) -> Option<&'static mut Thread> {
         return if error == EEXIST { None } else { turn_away() };
     }
     store(&mut thread.key, task.key());
+    store(slot_hint(task.tid()), slot);
+    set_live(slot, 1);
     Some(thread)
+}
+
+#[inline(always)]
+fn set_live(slot: u32, is_live: u8) {
+    if let Some(run) = entry(LIVE_SLOTS.get_ptr_mut(slot / LIVE_RUN)) {
+        store(&mut run[(slot % LIVE_RUN) as usize], is_live);
+    }
 }
 
 #[inline(always)]
@@ -75,13 +94,15 @@ pub fn forget(task: Task) {
         store(&mut thread.key, 0);
     }
     if SLOTS.remove(task.key()).is_ok() {
+        set_live(slot, 0);
         release(slot, 1);
     }
 }
 
 /// Ends the thread's spell off the CPU.
 #[inline(always)]
-pub fn arrive(thread: &mut Thread, at: u64) {
+pub fn arrive(thread: &mut Thread, task: Task, at: u64) {
+    quota::note_throttling(thread, task);
     let woken = load(&thread.woken);
     store(&mut thread.spell.woken, woken);
     store(&mut thread.spell.arrived, at);
@@ -109,6 +130,5 @@ pub fn renew_token(thread: &mut Thread, now: u64) {
 pub fn refresh(thread: &mut Thread, task: Task, now: u64) {
     task.describe(&mut thread.who, now);
     thread.cgroups = task.cgroups();
-    // Read back from the map, the address is a plain number, which a global function can take.
-    cgroup::describe(&mut thread.who, load(&thread.cgroups));
+    cgroup::describe(&mut thread.who, task);
 }

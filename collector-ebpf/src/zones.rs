@@ -10,7 +10,7 @@ use procfreq_common::{Stamp, ZoneKey, ZoneSums, ZonedThread, left, lost};
 
 use crate::maps::{ZONED, ZONES, config, cpu, entry, store};
 use crate::slice::STAYS;
-use crate::task::{Object, Task};
+use crate::task::{Fields, Object, Task};
 use crate::threads;
 
 /// Linux 6.14 and later.
@@ -36,7 +36,7 @@ fn sys_enter(ctx: BtfTracePointContext) {
 fn register(option: u32, word: u64, token: u64) {
     let task = Task::current();
     if u64::from(option) == config!(zone_option)
-        && let Some(thread) = threads::find(task).filter(|thread| thread.who.in_tree != 0)
+        && let Some(thread) = threads::find(task).filter(|thread| thread.who.tree != 0)
         && let Some(zoned) = entry(ZONED.get_ptr_mut(thread.slot))
     {
         // A tick can come at any point.
@@ -96,21 +96,13 @@ pub extern "C" fn charge_zone_spell(slot: u64) -> u64 {
 }
 
 /// Reads the thread's word, and charges the slice that has just ended to a zone.
-/// The first argument holds its slot, and how the slice ended in the two low bits.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn charge_zone_slice(
-    slot_and_end: u64,
-    measured: u64,
-    core: u64,
-    reference: u64,
-    doubt: u64,
-) -> u64 {
+pub extern "C" fn charge_zone_slice(slot: u64, how: u64) -> u64 {
     if config!(zone_option) == 0 {
         return 0;
     }
-    let (Some(cpu), Some(zoned)) = (cpu(), entry(ZONED.get_ptr_mut((slot_and_end >> 2) as u32)))
-    else {
+    let (Some(cpu), Some(zoned)) = (cpu(), entry(ZONED.get_ptr_mut(slot as u32))) else {
         return 0;
     };
     // SAFETY: the helper checks the address.
@@ -119,15 +111,17 @@ pub extern "C" fn charge_zone_slice(
 
     // Where a thread chooses to sleep says little about where it ran, so an end that the clock
     // chose is the better witness.
-    let is_interrupted = matches!(slot_and_end & 3, STAYS | left::RUNNABLE);
+    let is_interrupted = matches!(how, STAYS | left::RUNNABLE);
     let witness = if zoned.was_interrupted != 0 && !is_interrupted { zoned.zone.id } else { id };
     (zoned.zone.id, zoned.was_interrupted) = (id, is_interrupted.into());
     let Some(sums) = sums_of(&ZoneKey { token: zoned.zone.token, id: witness }) else { return 0 };
     add(&mut sums.slices, 1);
-    add(&mut sums.measured, measured);
-    add(&mut sums.core, core);
-    add(&mut sums.reference, reference);
-    add(&mut sums.doubt, doubt);
+    let (sum, slice) = (&mut sums.clock, &cpu.clocked);
+    add(&mut sum.measured, slice.measured);
+    add(&mut sum.core, slice.core);
+    add(&mut sum.reference, slice.reference);
+    add(&mut sum.counter_reads, slice.counter_reads);
+    add(&mut sum.scatter, slice.scatter);
     sums.events.iter_mut().zip(&cpu.counted).for_each(|(sum, &count)| add(sum, count));
     0
 }

@@ -2,7 +2,7 @@
 
 use procfreq::model::clock::Clock;
 use procfreq::record::MhzSource;
-use procfreq_common::{ADDS_PER_MULTIPLY, Amounts, CHAIN_LENGTH, Probe};
+use procfreq_common::{ADDS_PER_MULTIPLY, CHAIN_LENGTH, ClockSums, Probe};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -20,9 +20,8 @@ const QUIET: Core = Core { mhz: 3000.0, multiply: 3.0, addition: 1.0 };
 
 /// The frequency and the error of what the programs have added up.
 fn reported(clock: Clock, core: u64, time: u64, scatter: u64) -> (f64, f64) {
-    let amounts =
-        Amounts { core, reference: time, measured: time, doubt: scatter, ..Amounts::default() };
-    let counted = clock.count(&amounts, 0).unwrap();
+    let sums = ClockSums { core, reference: time, measured: time, scatter, counter_reads: 0 };
+    let counted = clock.count(&sums, 0).unwrap();
     let mhz = |cycles: u64| cycles as f64 * 1e3 / time as f64;
     (mhz(counted.cycles.0), mhz(counted.error.0))
 }

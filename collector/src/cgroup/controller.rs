@@ -25,6 +25,8 @@ enum Version {
 pub struct Throttling {
     pub time: Nanos,
     pub periods: u64,
+    /// Throttled or not.
+    pub all_periods: u64,
 }
 
 /// A mount of the CPU controller's hierarchy. Its methods take folders under `mount`.
@@ -104,7 +106,8 @@ impl Controller {
             Version::V1 => value("throttled_time ")?,
             Version::V2 => value("throttled_usec ")?.saturating_mul(1000),
         };
-        Some(Throttling { time: Nanos(time), periods: value("nr_throttled ")? })
+        let (periods, all_periods) = (value("nr_throttled ")?, value("nr_periods ")?);
+        Some(Throttling { time: Nanos(time), periods, all_periods })
     }
 }
 

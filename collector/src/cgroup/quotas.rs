@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::controller::{Controller, REMEDY, Throttling, identity};
-use crate::model::tally::Quota;
+use crate::model::names::Quota;
 
 /// Quotas are read again after this long, so that short intervals stay cheap.
 const QUOTA_LIFETIME: Duration = Duration::from_millis(500);
@@ -26,11 +26,11 @@ pub struct Quotas {
     baselines: Baselines,
 }
 
-/// The last counters read, with the cgroup's identity. A throttled task counts as active, so the
+/// The last counters read, by the cgroup's identity, which a rename keeps. A throttled task counts as active, so the
 /// counters of a cgroup stand still while it is not sampled, and its baseline stays good.
 #[derive(Debug, Default)]
 struct Baselines {
-    by_folder: HashMap<PathBuf, (u64, Throttling)>,
+    by_id: HashMap<u64, (PathBuf, Throttling)>,
     /// The walk saw every cgroup, so one that is not listed started from zero.
     complete: bool,
     sweep_at: usize,
@@ -81,6 +81,7 @@ impl Quotas {
                 quota_pct: tightest?,
                 throttled_ns: longest.map(|change| change.time),
                 throttled_periods: longest.map(|change| change.periods),
+                quota_periods: longest.map(|change| change.all_periods),
             })
         };
         let limits = paths.iter().filter_map(|&path| Some((path.to_owned(), limit(path)?)));
@@ -92,7 +93,7 @@ impl Quotas {
 
 impl Baselines {
     fn take(controller: &Controller) -> Self {
-        let mut by_folder = HashMap::new();
+        let mut by_id = HashMap::new();
         let mut folders = vec![controller.mount.clone()];
         for _ in 0..MAX_WALK {
             let Some(folder) = folders.pop() else { break };
@@ -105,28 +106,32 @@ impl Baselines {
                 folders.extend(children.map(|entry| entry.path()));
             }
             if let Some(throttling) = throttling.filter(|found| *found != Throttling::default()) {
-                by_folder.insert(folder, (metadata.ino(), throttling));
+                by_id.insert(metadata.ino(), (folder, throttling));
             }
         }
-        Self { by_folder, complete: folders.is_empty(), sweep_at: MIN_SWEEP }
+        Self { by_id, complete: folders.is_empty(), sweep_at: MIN_SWEEP }
     }
 
     /// The throttling since the baseline, which moves to now.
     fn advance(&mut self, controller: &Controller, folder: &Path) -> Option<Throttling> {
         let (id, now) = (identity(folder)?, controller.throttling(folder)?);
-        let before = match self.by_folder.insert(folder.to_owned(), (id, now)) {
-            Some((known, before)) if known == id && before.periods <= now.periods => before,
+        let before = match self.by_id.insert(id, (folder.to_owned(), now)) {
+            Some((_, before)) if before.periods <= now.periods => before,
             None if !self.complete && now != Throttling::default() => return None,
             _ => Throttling::default(),
         };
-        Some(Throttling { time: now.time - before.time, periods: now.periods - before.periods })
+        Some(Throttling {
+            time: now.time - before.time,
+            periods: now.periods - before.periods,
+            all_periods: now.all_periods.saturating_sub(before.all_periods),
+        })
     }
 
     /// Forgets removed cgroups each time the table has doubled.
     fn sweep(&mut self) {
-        if self.by_folder.len() >= self.sweep_at {
-            self.by_folder.retain(|folder, (id, _)| identity(folder) == Some(*id));
-            self.sweep_at = MIN_SWEEP.max(2 * self.by_folder.len());
+        if self.by_id.len() >= self.sweep_at {
+            self.by_id.retain(|id, (folder, _)| identity(folder) == Some(*id));
+            self.sweep_at = MIN_SWEEP.max(2 * self.by_id.len());
         }
     }
 }
@@ -156,28 +161,37 @@ mod tests {
             self.root.path().join(format!("sys/fs/cgroup{controller}{path}"))
         }
 
-        /// Each throttled period lasted a millisecond.
+        /// Every second period was throttled, for a millisecond.
         fn set(&self, path: &str, pct: Option<u64>, periods: u64) {
             fs::create_dir_all(self.folder(path)).unwrap();
             let write = |file, text: String| fs::write(self.folder(path).join(file), text).unwrap();
+            let all = 2 * periods;
             let quota = |none: &str| pct.map_or(none.into(), |pct| (pct * 500).to_string());
             if self.v1 {
                 write("cpu.cfs_quota_us", quota("-1") + "\n");
                 write("cpu.cfs_period_us", "50000\n".into());
                 write(
                     "cpu.stat",
-                    format!("nr_throttled {periods}\nthrottled_time {periods}000000\n"),
+                    format!(
+                        "nr_periods {all}\nnr_throttled {periods}\nthrottled_time {periods}000000\n"
+                    ),
                 );
             } else {
                 write("cpu.max", quota("max") + " 50000\n");
-                write("cpu.stat", format!("nr_throttled {periods}\nthrottled_usec {periods}000\n"));
+                write(
+                    "cpu.stat",
+                    format!(
+                        "nr_periods {all}\nnr_throttled {periods}\nthrottled_usec {periods}000\n"
+                    ),
+                );
             }
         }
     }
 
     fn quota(quota_pct: u64, periods: u64) -> Quota {
         let throttled_ns = Some(Nanos(periods * 1_000_000));
-        Quota { quota_pct, throttled_ns, throttled_periods: Some(periods) }
+        let (throttled_periods, quota_periods) = (Some(periods), Some(2 * periods));
+        Quota { quota_pct, throttled_ns, throttled_periods, quota_periods }
     }
 
     #[test]
@@ -216,9 +230,10 @@ mod tests {
         for path in (0..2 * MIN_SWEEP).map(|job| format!("/job{job}")) {
             tree.set(&path, Some(10), 1);
             assert_eq!(quotas.sample(&[&path])[&path], quota(10, 1));
-            fs::remove_dir_all(tree.folder(&path)).unwrap();
+            // Moved away, so that the next folder does not get its inode number, as no cgroup does.
+            fs::rename(tree.folder(&path), tree.root.path().join(&path[1..])).unwrap();
         }
-        assert!(quotas.baselines.by_folder.len() < MIN_SWEEP);
+        assert!(quotas.baselines.by_id.len() < MIN_SWEEP);
     }
 
     #[test]

@@ -71,6 +71,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
     let mut options = args.measure.live(&args.rows)?;
     let fields = args.output.fields.clone().unwrap_or_default();
     options.request.histogram = fields.names("mhz_hist");
+    options.request.cmdline = fields.names("cmdline");
     options.kinds = args.output.row_kinds(args.rows.by);
     options.only_tree = true;
     options.request.zones = if args.zones { Zones::Always } else { Zones::IfFree };

@@ -64,6 +64,7 @@ pub fn run(Args { timing, rows, output, listen, measure }: Args) -> Result<()> {
     let kinds = output.row_kinds(rows.by);
     let fields = output.fields.clone().unwrap_or_default();
     options.request.histogram = fields.names("mhz_hist");
+    options.request.cmdline = fields.names("cmdline");
     options.kinds = kinds.clone();
     if listen.is_some() {
         options.kinds.extend([RowKind::Comm, RowKind::Cgroup]);

@@ -58,8 +58,9 @@ fn watch(Args { target, duration, format, measure, .. }: Args, sink: Sink) -> Re
     }
     // By thread, a wait leads to the thread that ended it, and not to all of its process.
     let rows = RowOptions { by: RowKind::Thread, ..RowOptions::default() };
-    let options =
+    let mut options =
         live::Options { interval: Some(duration), count: Some(1), ..measure.live(&rows)? };
+    options.request.all_sleepers = true;
     follow(
         options,
         sink,

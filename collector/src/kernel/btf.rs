@@ -137,13 +137,18 @@ impl<'a> Btf<'a> {
 
     /// The byte offset of a member, written like `task_struct.se.cfs_rq`.
     pub fn offset_of(&self, path: &str) -> Option<u64> {
+        Some(self.bit_offset_of(path)? / 8)
+    }
+
+    /// The same in bits, for a bit field.
+    pub fn bit_offset_of(&self, path: &str) -> Option<u64> {
         let mut names = path.split('.');
         let root = (0, self.id(names.next()?)?);
         let (bits, _) = names.try_fold(root, |(bits, id), name| {
             let (offset, id) = self.member(id, name, 0)?;
             Some((bits + offset, id))
         })?;
-        Some(bits / 8)
+        Some(bits)
     }
 
     pub fn enum_value(&self, name: &str, variant: &str) -> Option<u32> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use procfreq_common::{Cpu, Op};
+use procfreq_common::{CpuState, Op};
 
 use super::calibrate::{Latencies, Latency};
 use super::counters::Counters;
@@ -113,7 +113,7 @@ impl Cpus {
     }
 
     /// Mends what `state` shows to be wrong with the frequency source or the events of `cpu`.
-    pub fn revive(&mut self, cpu: CpuId, state: &Cpu) {
+    pub fn revive(&mut self, cpu: CpuId, state: &CpuState) {
         if self.online.get_mut(&cpu).is_some_and(|latency| latency.follow(&state.probe)) {
             self.recalibrated.insert(cpu);
         }
@@ -122,7 +122,7 @@ impl Cpus {
 
     /// Opens again the counters whose last read on `cpu` failed. They die when a CPU goes offline,
     /// and when something else takes their place on the PMU.
-    fn reopen_counters(&mut self, cpu: CpuId, state: &Cpu) {
+    fn reopen_counters(&mut self, cpu: CpuId, state: &CpuState) {
         let frequency = self.frequency.iter_mut().zip(state.counters);
         let events = self
             .events

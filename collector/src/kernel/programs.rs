@@ -9,7 +9,7 @@ use aya::programs::{
     BtfTracePoint, Iter, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use procfreq_common::{Config, Op, SLEEPER_BITS, Sleepers};
+use procfreq_common::{CHUNK, Config, LIVE_RUN, Op, Sleepers};
 use rustix::process::chroot;
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
@@ -19,6 +19,7 @@ use super::object;
 use super::refusal::explain;
 use super::sizes::Sizes;
 use super::table::recursion_misses;
+use crate::model::calls;
 use crate::units::CpuId;
 
 const TRACEPOINT_PREFIX: &str = "btf_trace_";
@@ -38,7 +39,10 @@ const ALWAYS: [&str; 8] = [
     "sched_switch",
 ];
 /// Those that follow tasks. They come after the switch, for the same reason.
-const FOR_TASKS: [&str; 3] = ["sched_waking", "sched_wakeup_new", "sched_migrate_task"];
+const FOR_TASKS: [&str; 4] =
+    ["sched_waking", "sched_process_exec", "sched_wakeup_new", "sched_migrate_task"];
+/// Only cgroups of version 1 can be renamed.
+const RENAME: &str = "cgroup_rename";
 pub const UNKNOWN_PRCTL: &str = "task_prctl_unknown";
 pub const EVERY_SYSTEM_CALL: &str = "sys_enter";
 
@@ -49,29 +53,30 @@ pub fn target(tracepoint: &str) -> String {
 
 /// The names in BTF of all that a program may attach to.
 pub fn targets() -> Vec<String> {
-    let tracepoints = ALWAYS.into_iter().chain(FOR_TASKS).chain([UNKNOWN_PRCTL, EVERY_SYSTEM_CALL]);
+    let tracepoints =
+        ALWAYS.into_iter().chain(FOR_TASKS).chain([RENAME, UNKNOWN_PRCTL, EVERY_SYSTEM_CALL]);
     tracepoints.map(target).chain([TASK_ITERATOR.into()]).collect()
 }
 
 pub struct Programs {
     pub ebpf: Ebpf,
     tracepoints: Vec<&'static str>,
-    has_tasks: bool,
 }
 
 impl Programs {
     /// Makes the maps and loads the programs, with the one for `zone_hook` if there is one.
-    /// Threads of `pids` get an entry even if they sleep. Nothing is attached yet.
+    /// Threads of `sleepers` get an entry even if they sleep. Nothing is attached yet.
     pub fn load(
         btf: &Btf,
         config: &Config,
         sizes: &Sizes,
-        pids: &[u32],
+        sleepers: &Sleepers,
         zone_hook: Option<&'static str>,
     ) -> Result<Self> {
         let has_tasks = config.only_cpus == 0;
         let for_tasks: &[&str] = if has_tasks { &FOR_TASKS } else { &[] };
-        let tracepoints = [&ALWAYS, for_tasks, zone_hook.as_slice()].concat();
+        let rename = (has_tasks && config.cpu_cgroup_v1 != 0).then_some(RENAME);
+        let tracepoints = [&ALWAYS, rename.as_slice(), for_tasks, zone_hook.as_slice()].concat();
         let mut names: Vec<String> = tracepoints.iter().map(|name| target(name)).collect();
         names.push(TASK_ITERATOR.into());
         if let Some(name) = names.iter().find(|name| btf.id(name).is_none()) {
@@ -79,10 +84,8 @@ impl Programs {
         }
 
         let object = object::configured(config)?;
-        let mut sleepers: Sleepers = [0; _];
-        for bit in pids.iter().map(|pid| pid % SLEEPER_BITS) {
-            sleepers[bit as usize / 64] |= 1 << (bit % 64);
-        }
+        let call_kinds = calls::kinds();
+        let [rows, edges] = sizes.chunks.map(|chunks| chunks * CHUNK);
         let if_used = |is_used: u64, entries| if is_used != 0 { entries } else { 1 };
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose && config.may_send != 0 { u8::MAX } else { 0 };
@@ -94,17 +97,24 @@ impl Programs {
                 .verifier_log_level(if is_verbose {
                     VerifierLogLevel::default()
                 } else {
-                    VerifierLogLevel::DISABLE
+                    // With no level at all, aya's second try hides the cause of a refusal.
+                    VerifierLogLevel::STATS
                 })
-                .override_global("SLEEPERS", &sleepers, true)
+                .override_global("SLEEPERS", sleepers, true)
+                .override_global("CALL_KINDS", &call_kinds, true)
                 .override_global(aya_log::LEVEL, &log_level, true)
                 .map_max_entries("THREADS", sizes.threads)
                 .map_max_entries("SLOTS", sizes.threads)
                 .map_max_entries("FREE_SLOTS", sizes.threads)
-                .map_max_entries("ROWS", sizes.rows())
-                .map_max_entries("RINGS", sizes.rings.len() as u32)
-                .map_max_entries("EVENT_COUNTS", if_used(config.events, sizes.rows()))
-                .map_max_entries("HISTOGRAMS", if_used(config.histogram, sizes.rows()))
+                .map_max_entries("ROWS", rows)
+                .map_max_entries("EDGES", edges)
+                .map_max_entries("FREE_ROWS", rows / CHUNK)
+                .map_max_entries("FREE_EDGES", edges / CHUNK)
+                .map_max_entries("LIVE_SLOTS", sizes.threads.div_ceil(LIVE_RUN))
+                .map_max_entries("TURNS", sizes.cpu_numbers)
+                .map_max_entries("HOLDERS", if has_tasks { 2 * sizes.cpu_numbers } else { 1 })
+                .map_max_entries("EVENT_COUNTS", if_used(config.events, rows))
+                .map_max_entries("HISTOGRAMS", if_used(config.histogram, rows))
                 .map_max_entries("ZONED", if_used(config.zone_option, sizes.threads))
                 .map_max_entries("ZONES", if_used(config.zone_option, MAX_ZONES))
                 .map_max_entries("MESSAGES", sizes.message_bytes)
@@ -137,7 +147,7 @@ impl Programs {
             let loads: Vec<_> = used.map(|entry| scope.spawn(move || load(entry))).collect();
             loads.into_iter().try_for_each(joined)
         })?;
-        Ok(Self { ebpf, tracepoints, has_tasks })
+        Ok(Self { ebpf, tracepoints })
     }
 
     pub fn attach(&mut self) -> Result<()> {
@@ -148,7 +158,7 @@ impl Programs {
                 .attach()
                 .map_err(|error| explain(&format!("to attach to `{name}`"), error.into()))?;
         }
-        if self.has_tasks { self.seed() } else { Ok(()) }
+        if self.tracepoints.contains(&FOR_TASKS[0]) { self.seed() } else { Ok(()) }
     }
 
     /// Looks at every task once, to find those that are starved or blocked already.

@@ -1,6 +1,6 @@
 //! How large the kernel's tables are.
 
-use procfreq_common::{Ring, Row, Thread};
+use procfreq_common::{Buckets, CHUNK, CpuRow, CpuState, Edge, Holders, Thread, pool};
 
 use crate::units::CpuId;
 
@@ -11,62 +11,64 @@ pub struct Limits {
     pub rows_per_cpu: Option<u32>,
 }
 
-impl Limits {
-    /// Where each CPU has one row an epoch, and no thread has an entry.
-    pub const WITHOUT_TASKS: Self =
-        Self { threads: Some(1), rows_per_cpu: Some(Ring::MIN_CAPACITY) };
-}
-
-/// For a CPU that is offline at the start or not observed, and the least for any other.
-const FEW_ROWS: u32 = 256;
+/// Room for 20,000 threads that wake at once and starve the collector, beside an epoch's usual rows.
+const FEWEST_ROWS: u32 = 26_624;
+const EDGES_PER_ROW: u32 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Sizes {
     pub threads: u32,
-    /// By CPU number.
-    pub rings: Vec<Ring>,
+    /// By pool.
+    pub chunks: [u32; pool::COUNT],
+    /// How many of those an epoch may take before it is ended early.
+    pub chunks_before_cut: [u32; pool::COUNT],
+    /// One more than the highest number that a CPU can have.
+    pub cpu_numbers: u32,
     pub message_bytes: u32,
 }
 
 impl Sizes {
-    /// `threads` is how many exist now.
-    pub fn new(limits: Limits, possible: &[CpuId], observed: &[CpuId], threads: u32) -> Self {
-        // One task can fill a ring as fast on a small host as on a large one, but on a large one
-        // the collector finds a free CPU sooner. So the total grows slower than the host.
-        // On two CPUs, a ring has room for 20,000 threads that wake at once and starve the collector.
-        let cpus = observed.len().max(1) as u32;
-        let total = ((49_152.0 * (f64::from(cpus) / 2.0).sqrt()) as u32).min(131_072);
-        let mut base = 0;
-        let ring = |cpu| {
-            let usual = if observed.contains(&CpuId(cpu)) {
-                (total / cpus).max(FEW_ROWS)
-            } else {
-                FEW_ROWS
-            };
-            let capacity = limits.rows_per_cpu.unwrap_or(usual).max(Ring::MIN_CAPACITY);
-            base += capacity;
-            Ring { base: base - capacity, capacity, taken: 0 }
-        };
+    /// `cpus` is how many are observed, and `threads` how many exist now.
+    pub fn new(limits: Limits, possible: &[CpuId], cpus: u32, threads: u32) -> Self {
+        // One task can fill the pool as fast on a small host as on a large one, but on a large one
+        // the collector finds a free CPU sooner. So the pool grows slower than the host.
+        let usual = (f64::from(FEWEST_ROWS) * (f64::from(cpus.max(2)) / 2.0).powf(0.25)) as u32;
+        let rows = limits.rows_per_cpu.map_or(usual.max(threads), |rows| rows * cpus);
+        // Each CPU holds on to the chunk that it is filling.
+        let chunks = [rows, rows * EDGES_PER_ROW].map(|entries| entries.div_ceil(CHUNK) + cpus);
+        // A large epoch takes much of the loader's memory, too.
+        let most = 4096.max(64 * cpus) / CHUNK;
         Self {
             threads: limits.threads.unwrap_or((threads * 2).max(cpus * 256).max(32_768)),
-            rings: (0..=possible.last().map_or(0, |cpu| cpu.0)).map(ring).collect(),
-            message_bytes: (256 << 10) * cpus.div_ceil(32).next_power_of_two().min(8),
+            chunks,
+            chunks_before_cut: [most.min(chunks[0] / 4), chunks[1] / 4].map(|count| count.max(1)),
+            cpu_numbers: possible.last().map_or(1, |cpu| cpu.0 + 1),
+            message_bytes: (1 << 20) * cpus.div_ceil(64).next_power_of_two().min(4),
         }
     }
 
-    pub fn rows(&self) -> u32 {
-        self.rings.iter().map(|ring| ring.capacity).sum()
+    /// Where each CPU has one row an epoch, and no thread has an entry.
+    pub fn without_tasks(possible: &[CpuId]) -> Self {
+        Self {
+            threads: 1,
+            chunks: [2 * possible.len() as u32, 1],
+            chunks_before_cut: [i32::MAX as u32; _],
+            message_bytes: 64 << 10,
+            ..Self::new(Limits::default(), possible, 1, 0)
+        }
     }
 
     /// The kernel memory that the maps take, without `-e` and histograms.
     pub fn bytes(&self) -> u64 {
         // The index has 64 bytes an entry and buckets of a power of two. The free list has 8.
-        let threads = u64::from(self.threads) * (72 + size_of::<Thread>() as u64)
+        let threads = u64::from(self.threads) * (73 + size_of::<Thread>() as u64)
             + 16 * u64::from(self.threads.next_power_of_two());
-        let per_cpu = self.rings.len() as u64 * (4096 + size_of::<procfreq_common::Cpu>() as u64);
-        u64::from(self.rows()) * size_of::<Row>() as u64
+        let per_cpu = size_of::<(Buckets, CpuState, [Holders; 2])>() as u64;
+        let [rows, edges] = self.chunks.map(|chunks| u64::from(chunks * CHUNK));
+        rows * size_of::<CpuRow>() as u64
+            + edges * size_of::<Edge>() as u64
             + threads
-            + per_cpu
+            + u64::from(self.cpu_numbers) * per_cpu
             + u64::from(self.message_bytes)
             + (1 << 20)
     }
@@ -81,16 +83,14 @@ mod tests {
     }
 
     #[test]
-    fn the_maps_of_512_cpus_take_under_128_mb() {
-        let bytes = Sizes::new(Limits::default(), &cpus(512), &cpus(512), 10_000).bytes();
-        assert!((64_000_000..128_000_000).contains(&bytes), "{bytes}");
+    fn the_maps_of_512_cpus_take_under_200_mb() {
+        let bytes = Sizes::new(Limits::default(), &cpus(512), 512, 10_000).bytes();
+        assert!((100_000_000..200_000_000).contains(&bytes), "{bytes}");
     }
 
     #[test]
-    fn cpus_that_are_only_possible_get_small_rings_of_their_own() {
-        let sizes = Sizes::new(Limits::default(), &cpus(128), &[CpuId(0), CpuId(2), CpuId(3)], 100);
-        assert_eq!(sizes.rings.len(), 128);
-        assert!(sizes.rings[1].capacity == FEW_ROWS && sizes.rings[2].capacity > 10_000);
-        assert!(sizes.rings.windows(2).all(|pair| pair[0].base + pair[0].capacity == pair[1].base));
+    fn cpus_that_are_only_possible_add_nothing_to_the_pools() {
+        let [few, many] = [3, 128].map(|count| Sizes::new(Limits::default(), &cpus(count), 3, 100));
+        assert_eq!((few.chunks, many.cpu_numbers), (many.chunks, 128));
     }
 }

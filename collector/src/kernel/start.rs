@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use procfreq_common::{Config, Layout, MAX_EVENTS, Op};
+use procfreq_common::{Config, Layout, MAX_EVENTS, Op, SLEEPER_BITS, Sleepers};
 
 use super::btf::Btf;
 use super::calibrate::{Latencies, calibrate_all};
 use super::counters::{Counters, reserve_descriptors};
 use super::cpus::Cpus;
-use super::gather::Probes;
 use super::host::{Host, KERNEL_REMEDY};
 use super::layout;
 use super::programs::{self, EVERY_SYSTEM_CALL, Programs, UNKNOWN_PRCTL};
 use super::sizes::{Limits, Sizes};
 use super::source::{self, Source, SourceChoice};
+use super::tracer::Tracer;
 use crate::hardware::{Root, Topology, online_cpus, possible_cpus};
 use crate::model::clock::Clock;
 use crate::perf::Event;
@@ -22,10 +22,10 @@ use crate::record::MhzSource;
 use crate::units::CpuId;
 
 /// Descriptors for the maps, the programs, their links and the output.
-const FIXED_DESCRIPTORS: u64 = 80;
+const FIXED_DESCRIPTORS: u64 = 96;
 
 /// Why `cgroup` is unavailable where the files show no lockdown, but the kernel acts as under one.
-pub const HIDDEN_LOCKDOWN: &str = "the kernel refused the programs that read cgroup names, as it does \
+pub const HIDDEN_LOCKDOWN: &str = "the kernel refused the programs that read names, as it does \
                                    under lockdown (confidentiality); -v shows its answer";
 
 /// What to measure.
@@ -41,6 +41,12 @@ pub struct Request {
     pub only_cpus: bool,
     /// Threads of these processes are reported even while they sleep.
     pub pids: Vec<u32>,
+    /// So are those of every process, other than the kernel's.
+    pub all_sleepers: bool,
+    /// Waits are told apart by thread, and not only by process.
+    pub by_thread: bool,
+    /// Command lines are kept.
+    pub cmdline: bool,
     pub limits: Limits,
     pub zones: Zones,
 }
@@ -72,6 +78,15 @@ impl Request {
         self.cpus.as_ref().is_none_or(|wanted| wanted.binary_search(&cpu).is_ok())
     }
 
+    /// The processes whose sleeping threads get an entry at the start.
+    fn sleepers(&self) -> Sleepers {
+        let mut sleepers: Sleepers = [if self.all_sleepers { u64::MAX } else { 0 }; _];
+        for bit in self.pids.iter().map(|pid| pid % SLEEPER_BITS) {
+            sleepers[bit as usize / 64] |= 1 << (bit % 64);
+        }
+        sleepers
+    }
+
     /// Those of the wanted CPUs that are online now.
     pub fn observed(&self) -> Result<Vec<CpuId>> {
         let mut online = online_cpus(&self.root)?;
@@ -87,7 +102,7 @@ impl Request {
         Ok(())
     }
 
-    pub fn attach(self) -> Result<(Probes, Abilities)> {
+    pub fn attach(self) -> Result<(Tracer, Abilities)> {
         Host::check_privilege()?;
         let host = Host::read(&self.root);
         let observed = self.observed()?;
@@ -112,13 +127,16 @@ impl Request {
             Zones::Always => Some(EVERY_SYSTEM_CALL),
             Zones::IfFree => None,
         };
-        let mut config = self.config(&host, &btf, layout, &source, zone_hook.is_some());
-        let limits = if self.only_cpus { Limits::WITHOUT_TASKS } else { self.limits };
-        let sizes = Sizes::new(limits, &possible_cpus(&self.root)?, &observed, host.threads);
+        let possible = possible_cpus(&self.root)?;
+        let sizes = match self.only_cpus {
+            true => Sizes::without_tasks(&possible),
+            false => Sizes::new(self.limits, &possible, observed.len() as u32, host.threads),
+        };
+        let mut config = self.config(&host, &btf, layout, &source, &sizes, zone_hook.is_some());
         log::debug!("the maps take about {} MB", sizes.bytes() / 1_000_000);
-        let mut programs = load(&btf, &mut config, &sizes, &self.pids, zone_hook)?;
+        let mut programs = load(&btf, &mut config, &sizes, &self.sleepers(), zone_hook)?;
         drop(btf_bytes);
-        unavailable.extend(why_no_cgroups(&config, &host).map(|why| ("cgroup".into(), why.into())));
+        unavailable.extend(gaps(&config, &host).map(|(key, why)| (key.into(), why.into())));
         programs.run(None, Op::Introduce, &[])?;
 
         let (clock, latencies) =
@@ -142,18 +160,18 @@ impl Request {
             extra.push(counters);
         }
 
-        let mut probes =
-            Probes::new(programs, self, sizes, Cpus::new(frequency, extra, latencies))?;
-        probes.programs.attach()?;
+        let mut tracer =
+            Tracer::new(programs, self, sizes, Cpus::new(frequency, extra, latencies))?;
+        tracer.programs.attach()?;
         let abilities = Abilities {
             clock,
             events,
-            has_steal: layout.rq_steal != Layout::ABSENT,
+            has_steal: layout.queue.rq_steal != Layout::ABSENT,
             has_zones: config.zone_option != 0,
             pid_namespace: host.pid_namespace,
             unavailable,
         };
-        Ok((probes, abilities))
+        Ok((tracer, abilities))
     }
 
     fn config(
@@ -162,6 +180,7 @@ impl Request {
         btf: &Btf,
         layout: Layout,
         source: &Source,
+        sizes: &Sizes,
         has_zones: bool,
     ) -> Config {
         // A lock that sleeps, as this one does on real-time kernels before 6.12, must not be taken
@@ -181,10 +200,14 @@ impl Request {
             events: self.events.len() as u64,
             histogram: self.histogram.into(),
             only_cpus: self.only_cpus.into(),
+            by_thread: self.by_thread.into(),
+            chunks_before_cut: sizes.chunks_before_cut.map(u64::from),
+            bytes_before_read: (sizes.message_bytes / 8).into(),
             may_probe: (!host.is_locked_down).into(),
             may_send: may_send.into(),
             nested_pids: host.has_nested_pids().into(),
-            cpu_cgroup_v1: (host.has_v1_cpu_cgroup && layout.css_set_cpu != Layout::ABSENT).into(),
+            cpu_cgroup_v1: (host.has_v1_cpu_cgroup && layout.cgroup.css_set_cpu != Layout::ABSENT)
+                .into(),
         }
     }
 
@@ -214,18 +237,25 @@ impl Request {
     }
 }
 
-fn why_no_cgroups(config: &Config, host: &Host) -> Option<&'static str> {
-    if host.is_locked_down {
-        Some("kernel lockdown (confidentiality) forbids reading cgroup names")
-    } else if config.may_probe == 0 {
-        Some(HIDDEN_LOCKDOWN)
-    } else if config.may_send == 0 {
-        Some("a real-time kernel before 6.12 cannot safely send cgroup names from the scheduler")
-    } else if config.layout.task_cgroups == Layout::ABSENT {
-        Some("the kernel was built without CONFIG_CGROUPS")
-    } else {
-        None
-    }
+/// The features that need what this kernel does not allow, each with the reason.
+fn gaps(config: &Config, host: &Host) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let cannot_read = match config.may_probe {
+        0 if host.is_locked_down => {
+            Some("kernel lockdown (confidentiality) forbids reading kernel memory")
+        }
+        0 => Some(HIDDEN_LOCKDOWN),
+        _ => None,
+    };
+    let cannot_name = cannot_read.or((config.may_send == 0)
+        .then_some("a real-time kernel before 6.12 cannot safely send names from the scheduler"));
+    let no_cgroups = (config.layout.cgroup.task_cgroups == Layout::ABSENT)
+        .then_some("the kernel was built without CONFIG_CGROUPS");
+    let features = [
+        ("cgroup", cannot_name.or(no_cgroups)),
+        ("program", cannot_name),
+        ("sleep_reasons", cannot_read),
+    ];
+    features.into_iter().filter_map(|(feature, why)| Some((feature, why?)))
 }
 
 /// Loads the programs. A container may not show that the kernel is locked down, so a refusal gets
@@ -234,13 +264,13 @@ fn load(
     btf: &Btf,
     config: &mut Config,
     sizes: &Sizes,
-    pids: &[u32],
+    sleepers: &Sleepers,
     zone_hook: Option<&'static str>,
 ) -> Result<Programs> {
-    let mut loaded = Programs::load(btf, config, sizes, pids, zone_hook);
+    let mut loaded = Programs::load(btf, config, sizes, sleepers, zone_hook);
     if loaded.is_err() && config.may_probe != 0 {
         let locked = Config { may_probe: 0, nested_pids: 0, zone_option: 0, ..*config };
-        if let Ok(programs) = Programs::load(btf, &locked, sizes, pids, None) {
+        if let Ok(programs) = Programs::load(btf, &locked, sizes, sleepers, None) {
             (loaded, config.may_probe, config.zone_option) = (Ok(programs), 0, 0);
         }
     }

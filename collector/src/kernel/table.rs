@@ -136,12 +136,10 @@ impl<K: Pod, V: Pod> Table<K, V> {
 }
 
 impl<V: Pod> Table<u32, V> {
-    /// Appends `count` values of an array, from index `first`.
-    pub fn read_range(&self, first: u32, count: usize, values: &mut Vec<V>) -> io::Result<()> {
-        let start = values.len();
-        values.resize(start + count, V::zeroed());
-        let (read, _) =
-            self.read_batch(&mut first.checked_sub(1), &mut vec![0; count], &mut values[start..])?;
+    /// Fills `values` from an array, from index `first`.
+    pub fn read_range(&self, first: u32, values: &mut [V]) -> io::Result<()> {
+        let count = values.len();
+        let (read, _) = self.read_batch(&mut first.checked_sub(1), &mut vec![0; count], values)?;
         if read == count { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 }

@@ -3,9 +3,10 @@
 //! A thread of its own keeps the kernel's tables drained. It ends an interval only when the reader
 //! is waiting for one, so a slow reader makes intervals longer and loses nothing.
 
-mod cgroups;
+mod names;
 mod sampler;
 mod schedule;
+mod sleepers;
 mod start;
 mod wall;
 
@@ -45,9 +46,20 @@ pub struct Options {
     pub filter: Filter,
     /// Only descendants of this process are in those rows.
     pub only_tree: bool,
+    /// An interval of 1.5 s or more has windows: see [`Step::Window`]. It then has process rows
+    /// only if `kinds` asks for them.
+    pub windows: bool,
 }
 
-/// Attached probes. Dropping it detaches them.
+/// What a session gives next.
+pub enum Step {
+    /// About a second of the running interval, and the last of them comes just before it. It has
+    /// unfiltered process rows, waits, CPUs and a summary, but nothing from the hardware's snapshots.
+    Window(Interval),
+    Interval(Interval),
+}
+
+/// The attached programs. Dropping it detaches them.
 pub struct Session {
     start: Start,
     context: Context,
@@ -57,6 +69,8 @@ pub struct Session {
     is_over: bool,
     cpu_time: Nanos,
     released_at: Option<Instant>,
+    /// An interval whose last window has been given out.
+    held: Option<Period>,
 }
 
 /// All that a command did.
@@ -90,7 +104,7 @@ impl Handle {
 }
 
 impl Session {
-    /// Returns once the probes are attached and the first interval has begun.
+    /// Returns once the programs are attached and the first interval has begun.
     pub fn start(options: Options) -> Result<Self> {
         heap::use_one_arena();
         if !options.only_tree {
@@ -126,6 +140,7 @@ impl Session {
             is_over: false,
             cpu_time: own_cpu_time(),
             released_at: None,
+            held: None,
         })
     }
 
@@ -144,6 +159,20 @@ impl Session {
 
     /// Waits for the next interval. `None` after the last.
     pub fn next_interval(&mut self) -> Result<Option<Interval>> {
+        loop {
+            match self.next_step()? {
+                Some(Step::Window(_)) => {}
+                Some(Step::Interval(interval)) => return Ok(Some(interval)),
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Waits for the next window or interval. `None` after the last.
+    pub fn next_step(&mut self) -> Result<Option<Step>> {
+        if let Some(period) = self.held.take() {
+            return Ok(Some(Step::Interval(self.interval(&period))));
+        }
         if self.is_over {
             return Ok(None);
         }
@@ -151,8 +180,15 @@ impl Session {
             heap::release();
             self.released_at = Some(Instant::now());
         }
-        let period = self.receive(Demand::Next)?;
-        Ok(Some(self.interval(&period)))
+        let mut period = self.receive(Demand::Next)?;
+        Ok(Some(match period.last_window.take() {
+            Some(window) => {
+                self.held = Some(period);
+                Step::Window(self.window(&window))
+            }
+            None if period.is_window => Step::Window(self.window(&period)),
+            None => Step::Interval(self.interval(&period)),
+        }))
     }
 
     /// Ends the interval now.
@@ -175,16 +211,22 @@ impl Session {
 
     fn receive(&mut self, demand: Demand) -> Result<Period> {
         self.handle.send(demand);
-        let period = self.periods.recv().context("the sampler ended early")??;
-        (self.seq, self.is_over) = (self.seq + 1, period.is_last);
-        Ok(period)
+        self.periods.recv().context("the sampler ended early")?
     }
 
     fn maker<'a>(&'a self, period: &'a Period) -> RecordMaker<'a> {
-        RecordMaker::new(&self.context, &period.tally, period.boot_time, &period.quotas)
+        let Period { tally, boot_time, quotas, .. } = period;
+        RecordMaker::new(&self.context, &self.context.plan, tally, *boot_time, quotas)
+    }
+
+    /// It has the `seq` of the interval that it lies in.
+    fn window(&self, Period { tally, boot_time, quotas, .. }: &Period) -> Interval {
+        let plan = self.context.plan.for_windows();
+        RecordMaker::new(&self.context, &plan, tally, *boot_time, quotas).interval(self.seq + 1)
     }
 
     fn interval(&mut self, period: &Period) -> Interval {
+        (self.seq, self.is_over) = (self.seq + 1, period.is_last);
         let mut interval = self.maker(period).interval(self.seq);
         period.hardware.join(&mut interval);
         let cpu_time = own_cpu_time();

@@ -10,14 +10,16 @@ use procfreq_common::{ZoneKey, ZoneSums};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::cgroups::Cgroups;
+use super::names::Directory;
 use super::schedule::Schedule;
 use super::wall::WallClock;
 use crate::cgroup::Quotas;
 use crate::hardware::{Monitor, Root};
-use crate::kernel::Probes;
+use crate::kernel::Tracer;
 use crate::model::hardware::Delta;
-use crate::model::tally::{Plan, Quota, Tally};
+use crate::model::names::Quota;
+use crate::model::tally::{Ending, Plan, Tally};
+use crate::record::RowKind;
 use crate::units::CpuId;
 
 /// A child is reaped just before its last switch. This is how long to wait for that.
@@ -26,7 +28,7 @@ const EXIT_WAIT: Duration = Duration::from_millis(500);
 /// What the reader wants.
 #[derive(Clone, Copy, Debug)]
 pub enum Demand {
-    /// The running interval, when it is due.
+    /// The running interval or window, when it is due.
     Next,
     /// The running interval, as soon as this child has exited.
     Now {
@@ -44,21 +46,34 @@ pub struct Period {
     pub zones: Vec<(ZoneKey, ZoneSums)>,
     pub boot_time: SystemTime,
     pub is_last: bool,
+    /// It is a window, and not an interval.
+    pub is_window: bool,
+    /// The window that ends with this interval.
+    pub last_window: Option<Box<Period>>,
+}
+
+/// The second tally, which is judged about once a second within a long interval.
+pub struct Window {
+    pub plan: Plan,
+    pub tally: Tally,
+    pub due: Instant,
 }
 
 pub struct Sampler {
     pub root: Root,
-    pub probes: Probes,
+    pub tracer: Tracer,
     pub plan: Plan,
     pub tally: Tally,
-    pub cgroups: Cgroups,
+    pub window: Option<Window>,
+    pub directory: Directory,
     pub quotas: Quotas,
+    /// What the interval's windows have sampled of the quotas so far.
+    pub throttling: HashMap<String, Quota>,
     pub monitor: Monitor,
     /// The CPUs that `monitor` was opened for.
     pub monitored: Vec<CpuId>,
     pub wall: WallClock,
     pub schedule: Schedule,
-    pub epoch_due: Instant,
 }
 
 impl Sampler {
@@ -78,37 +93,54 @@ impl Sampler {
                     Demand::Next | Demand::Now { .. } => wanted = Some(demand),
                 }
             }
-            let is_filling = self.probes.read_messages();
+            if self.tracer.read_messages(|kind, bytes| self.directory.learn(kind, bytes)) {
+                self.schedule.hurry();
+            }
             let now = Instant::now();
             let due = match wanted {
                 Some(Demand::Next) if !is_stopping => self.schedule.due,
                 Some(_) => Some(now),
                 None => None,
             };
+            let window_due =
+                self.window.as_ref().map(|window| window.due).filter(|_| due.is_some());
             let poll_due = self.monitor.poll_period().map(|period| polled_at + period);
             if due.is_some_and(|due| due <= now) {
                 if let Some(Demand::Now { child: Some(pid) }) = wanted {
                     self.await_exit(pid)?;
                 }
-                let period = self.end_interval(is_stopping)?;
+                let is_on_demand = matches!(wanted, Some(Demand::Now { .. }));
+                let period = self.end_interval(is_stopping, is_on_demand)?;
+                if is_on_demand {
+                    self.tracer.begin_tree()?;
+                }
                 (wanted, polled_at) = (None, now);
                 if period.is_last | periods.send(Ok(period)).is_err() {
                     return Ok(());
                 }
-            } else if is_filling || self.epoch_due <= now {
-                self.cut(|_| {})?;
+            } else if window_due.is_some_and(|due| due <= now) {
+                self.cut(Ending::Continues, Ending::Ends, |_| {})?;
+                wanted = None;
+                if self.end_window().is_some_and(|window| periods.send(Ok(window)).is_err()) {
+                    return Ok(());
+                }
+            } else if self.schedule.epoch_due <= now {
+                self.cut(Ending::Continues, Ending::Continues, |_| {})?;
             } else if poll_due.is_some_and(|due| due <= now) {
                 self.monitor.poll();
                 polled_at = now;
             } else {
-                let wake = [due, poll_due].into_iter().flatten().fold(self.epoch_due, Instant::min);
+                let wake = [due, window_due, poll_due]
+                    .into_iter()
+                    .flatten()
+                    .fold(self.schedule.epoch_due, Instant::min);
                 self.sleep(bell, wake - now)?;
             }
         }
     }
 
     fn sleep(&self, bell: &OwnedFd, time: Duration) -> Result<()> {
-        let messages = self.probes.messages();
+        let messages = self.tracer.messages();
         let mut sources = [PollFd::new(bell, PollFlags::IN), PollFd::new(&messages, PollFlags::IN)];
         match poll(&mut sources, Some(&Timespec::try_from(time)?)) {
             Ok(_) if !sources[0].revents().is_empty() => drop(rustix::io::read(bell, &mut [0; 8])?),
@@ -118,27 +150,38 @@ impl Sampler {
         Ok(())
     }
 
-    /// Ends an epoch, and adds it to the interval.
-    pub fn cut(&mut self, at_cut: impl FnOnce(&mut Monitor)) -> Result<()> {
-        let now = Instant::now();
-        let length = self.schedule.epoch_length(now);
-        self.epoch_due = now + length;
-        let epoch = self.probes.cut(length, || at_cut(&mut self.monitor))?;
-        epoch.steps.iter().for_each(|step| self.cgroups.learn(step));
-        self.cgroups.sweep(&epoch, |id| self.probes.forget_cgroup(id));
-        self.tally.add(epoch, &self.plan, |who| self.cgroups.of(who));
+    /// Ends an epoch, and adds it to the interval and to the window, each with its own ending.
+    pub fn cut(
+        &mut self,
+        of_interval: Ending,
+        of_window: Ending,
+        at_cut: impl FnOnce(&mut Monitor),
+    ) -> Result<()> {
+        let length = self.schedule.begin_epoch(Instant::now());
+        let for_window = self.window.as_ref().and_then(|it| it.tally.sleepers_since(of_window));
+        let since = self.tally.sleepers_since(of_interval).into_iter().chain(for_window).min();
+        let mut epoch = self.tracer.cut(length, since, || at_cut(&mut self.monitor))?;
+        if self.tracer.read_messages(|kind, bytes| self.directory.learn(kind, bytes)) {
+            self.schedule.hurry();
+        }
+        self.directory.complete(&mut epoch, &mut self.tracer)?;
+        self.directory.sweep(&epoch, |id| self.tracer.forget_name(id));
+        self.tally.add(&epoch, of_interval, &self.plan, |who| self.directory.name(who));
+        if let Some(Window { plan, tally, .. }) = &mut self.window {
+            tally.add(&epoch, of_window, plan, |who| self.directory.name(who));
+        }
         Ok(())
     }
 
     fn await_exit(&mut self, pid: u32) -> Result<()> {
         let began = Instant::now();
         loop {
-            self.cut(|_| {})?;
+            self.cut(Ending::Continues, Ending::Continues, |_| {})?;
             let is_alive = self
                 .tally
                 .processes
                 .values()
-                .any(|task| task.who.pid == pid && task.exited_at.is_none());
+                .any(|task| task.named.who.pid == pid && task.exit.is_none());
             if !is_alive || began.elapsed() > EXIT_WAIT {
                 return Ok(());
             }
@@ -146,27 +189,61 @@ impl Sampler {
         }
     }
 
-    fn end_interval(&mut self, is_stopping: bool) -> Result<Period> {
-        let is_last = self.schedule.advance(Instant::now()) | is_stopping;
+    fn end_interval(&mut self, is_stopping: bool, is_on_demand: bool) -> Result<Period> {
+        let now = Instant::now();
+        let is_last = self.schedule.advance(now) | is_stopping;
+        let settles = self.schedule.settles(now) || is_last || is_on_demand;
         let mut hardware = Delta::default();
-        self.cut(|monitor| hardware = monitor.sample())?;
-        let tally = self.tally.take();
-        if self.probes.online() != self.monitored {
-            self.monitored = self.probes.online();
+        let ending = if settles { Ending::Settles } else { Ending::Ends };
+        self.cut(ending, Ending::Ends, |monitor| hardware = monitor.sample())?;
+        if self.tracer.online() != self.monitored {
+            self.monitored = self.tracer.online();
             self.monitor = Monitor::open(&self.root, &self.monitored);
             self.monitor.rebase();
         }
-        let of_groups = tally.cgroups.values().map(|group| &group.cgroup);
-        let cgroups = tally
-            .processes
-            .values()
-            .chain(tally.threads.values())
-            .map(|task| &task.cgroup)
-            .chain(of_groups);
+        let (last_window, tally) = (self.end_window().map(Box::new), self.tally.take());
+        self.sample_quotas(&tally);
+        let quotas = std::mem::take(&mut self.throttling);
+        let zones = if self.plan.only_tree { self.tracer.take_zones()? } else { Vec::new() };
+        Ok(Period { hardware, zones, is_last, last_window, ..self.period(tally, quotas) })
+    }
+
+    /// Takes the window that a cut has just ended.
+    fn end_window(&mut self) -> Option<Period> {
+        let window = self.window.as_mut()?;
+        window.due = self.schedule.epoch_due;
+        let tally = window.tally.take();
+        let quotas = self.sample_quotas(&tally);
+        Some(Period { is_window: true, ..self.period(tally, quotas) })
+    }
+
+    fn period(&mut self, tally: Tally, quotas: HashMap<String, Quota>) -> Period {
+        Period {
+            tally,
+            quotas,
+            boot_time: self.wall.boot_time(),
+            hardware: Delta::default(),
+            zones: Vec::new(),
+            is_last: false,
+            is_window: false,
+            last_window: None,
+        }
+    }
+
+    /// Returns the throttling of a tally's cgroups since the last sample, and adds it to the interval's.
+    fn sample_quotas(&mut self, tally: &Tally) -> HashMap<String, Quota> {
+        let groups = tally.groups.get(&RowKind::Cgroup).into_iter();
+        let of_groups =
+            groups.flat_map(|groups| groups.by_name.values()).map(|group| &group.cgroup);
+        let tasks = tally.processes.values().chain(tally.threads.values());
+        let cgroups =
+            tasks.flat_map(|task| task.shares()).map(|(cgroup, _)| cgroup).chain(of_groups);
         let paths: BTreeSet<&str> =
             cgroups.filter_map(|cgroup| cgroup.cpu_path.as_deref()).collect();
         let quotas = self.quotas.sample(&Vec::from_iter(paths));
-        let zones = if self.plan.only_tree { self.probes.take_zones()? } else { Vec::new() };
-        Ok(Period { tally, hardware, quotas, zones, boot_time: self.wall.boot_time(), is_last })
+        for (path, quota) in &quotas {
+            self.throttling.entry(path.clone()).and_modify(|sum| sum.add(quota)).or_insert(*quota);
+        }
+        quotas
     }
 }

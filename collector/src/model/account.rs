@@ -1,16 +1,20 @@
 //! The sums for a thread or a group of threads.
 
-use procfreq_common::{Amounts, EventCounts, Histogram, Spell, left};
+use procfreq_common::{Amounts, EventCounts, Histogram, Spell, WAIT_BUCKETS, WHOLE_SHARE, left};
 
 use super::add_words;
 use super::clock::Counted;
 use crate::record::Place;
-use crate::units::{CpuId, Nanos};
+use crate::units::{CpuId, Nanos, mul_div};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub amounts: Amounts,
     pub counted: Counted,
+    /// The part of the kernel's CPU time that is system time.
+    pub system: Nanos,
+    /// Waits for a CPU, by `wait_bucket`.
+    pub waits: [u64; WAIT_BUCKETS],
     /// Wall time in which at least one of its threads ran or waited.
     pub active: Nanos,
     /// Time that may or may not belong to `active`, because it could not be sampled.
@@ -44,11 +48,26 @@ impl Account {
     /// Adds another account. `active` adds up only if the two do not overlap in time.
     pub fn add(&mut self, other: &Account) {
         self.add_totals(&other.amounts, other.counted);
+        add_words(&mut self.waits, &other.waits);
+        self.system += other.system;
         self.active += other.active;
         self.unsampled += other.unsampled;
         other.places.iter().for_each(|place| self.add_place(*place));
         other.events.iter().for_each(|counts| self.add_events(counts));
         other.histogram.iter().for_each(|bands| self.add_histogram(bands));
+    }
+
+    /// Divides one thread's CPU time as the kernel does, by its ticks. If none fell in the epoch,
+    /// `system_share` of those before it serves.
+    pub fn divide_cpu_time(&mut self, system_share: u16) {
+        let counts = self.amounts.kernel;
+        let ticks = counts.user_ticks + counts.system_ticks;
+        let system = mul_div(counts.cpu_time, counts.system_ticks, ticks).or(mul_div(
+            counts.cpu_time,
+            system_share.into(),
+            WHOLE_SHARE,
+        ));
+        self.system = Nanos(system.unwrap_or(0));
     }
 
     /// Running and waiting, summed over threads.
@@ -116,7 +135,7 @@ mod tests {
         #[test]
         fn cuts_divide_a_spell_without_loss(tag in 0..3u64, asleep in 0..500u64, wait in 1..500u64, mut cuts in prop::collection::vec(1..2000u64, 0..6)) {
             let (left_at, arrived) = (100, 100 + asleep + wait);
-            let spell = Spell { left: Stamp::new(left_at, tag), woken: Stamp::new(left_at + asleep, 1), arrived };
+            let spell = Spell { left: Stamp::new(left_at, tag), woken: Stamp::new(left_at + asleep, 1), arrived, ..Spell::default() };
             cuts.extend([0, 2000]);
             cuts.sort_unstable();
             let mut sum = Account::default();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use procfreq_common::{Amounts, PROBE_BIAS_PERCENT};
+use procfreq_common::{ClockSums, PROBE_BIAS_PERCENT};
 
 use crate::record::MhzSource;
 use crate::units::{Cycles, Nanos};
@@ -44,9 +44,9 @@ impl Clock {
     }
 
     /// `skew` is how far the core's counter moves between the two reads of one pair.
-    pub fn count(&self, amounts: &Amounts, skew: u64) -> Option<Counted> {
-        let (core, measured) = (amounts.core as f64, amounts.measured as f64);
-        let mhz = self.reference_khz as f64 / 1e3 * core / amounts.reference as f64;
+    pub fn count(&self, sums: &ClockSums, skew: u64) -> Option<Counted> {
+        let (core, measured) = (sums.core as f64, sums.measured as f64);
+        let mhz = self.reference_khz as f64 / 1e3 * core / sums.reference as f64;
         if !PLAUSIBLE_MHZ.contains(&mhz) {
             return None;
         }
@@ -54,14 +54,14 @@ impl Clock {
             MhzSource::Probe => {
                 // Scatter is about a third of the 95 % bound of one median. Noise averages out over
                 // many samples, but the chains' disagreement does not, so one third always stays.
-                let scatter = amounts.doubt as f64 / core;
+                let scatter = sums.scatter as f64 / core;
                 let noise =
                     (2.0 * scatter).max(self.error) / (measured / PROBE_RENEWAL_NS).max(1.0).sqrt();
                 PROBE_BIAS.max(self.error) + scatter + noise
             }
             // Each slice can be off by the skew, and in the same direction.
             MhzSource::Aperf | MhzSource::Cycles => {
-                self.error + amounts.doubt as f64 * skew as f64 / core
+                self.error + sums.counter_reads as f64 * skew as f64 / core
             }
         };
         let uncounted = self.spinning_mhz.map_or(0.0, |spinning| (spinning / mhz - 1.0).max(0.0));
@@ -69,7 +69,7 @@ impl Clock {
         Some(Counted {
             cycles: Cycles(cycles.round() as u64),
             error: Cycles((cycles * (error.min(1.0) + uncounted)).round() as u64),
-            measured: Nanos(amounts.measured),
+            measured: Nanos(sums.measured),
         })
     }
 }
@@ -79,10 +79,15 @@ mod tests {
     use super::*;
 
     fn mhz(reference_khz: u64, core: u64, reference: u64) -> Option<f64> {
-        let amounts =
-            Amounts { core, reference, measured: 10_000_000, doubt: 1, ..Amounts::default() };
-        let counted = Clock { source: MhzSource::Aperf, reference_khz, ..Clock::probe() }
-            .count(&amounts, 0)?;
+        let sums = ClockSums {
+            core,
+            reference,
+            measured: 10_000_000,
+            counter_reads: 1,
+            ..ClockSums::default()
+        };
+        let counted =
+            Clock { source: MhzSource::Aperf, reference_khz, ..Clock::probe() }.count(&sums, 0)?;
         Some((counted.cycles.0 as f64 / 1e3).round() / 10.0)
     }
 
@@ -107,14 +112,14 @@ mod tests {
     fn short_slices_have_a_larger_error() {
         let clock = Clock { source: MhzSource::Aperf, reference_khz: 2_000_000, ..Clock::probe() };
         let error = |slices| {
-            let amounts = Amounts {
+            let sums = ClockSums {
                 core: 3_000_000,
                 reference: 2_000_000,
                 measured: 1_000_000,
-                doubt: slices,
-                ..Amounts::default()
+                counter_reads: slices,
+                ..ClockSums::default()
             };
-            clock.count(&amounts, 300).unwrap().error
+            clock.count(&sums, 300).unwrap().error
         };
         assert_eq!((error(1), error(1000)), (Cycles(300), Cycles(300_000)));
     }

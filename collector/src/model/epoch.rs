@@ -1,7 +1,8 @@
 //! What the programs added up between two cuts. An interval is one epoch or several.
 
 use procfreq_common::{
-    EventCounts, Grid, Histogram, Identity, PathStep, Row, Spell, Stamp, Totals, left, lost,
+    CpuRow, Edge, EventCounts, Grid, Histogram, Holders, INSTANTS, Identity, Spell, Stamp, Totals,
+    left, lost,
 };
 
 use crate::record::Notice;
@@ -15,16 +16,23 @@ pub struct Epoch {
     /// The boot clock less the monotonic clock.
     pub suspended: u64,
     pub cpus: Vec<CpuEpoch>,
-    /// Threads that were waiting or blocked at the end, and sleepers that were asked for.
+    /// If an interval ends here: threads that fell asleep from this time on are pending too.
+    pub sleepers_since: Option<u64>,
+    /// Threads with a spell that [`Self::needs`], and those that were asked for.
     /// A thread can be in it twice.
     pub pending: Vec<Pending>,
-    /// The process of each thread that was alive at the end.
+    /// The process of each thread that was alive at the end, sorted.
     pub alive: Vec<ProcessKey>,
-    /// The IDs of those threads' cgroups, with repeats.
-    pub cgroups_in_use: Vec<u64>,
-    pub steps: Vec<PathStep>,
+    /// The IDs of those threads' cgroups and programs, with repeats, each with a thread's slot.
+    pub names_in_use: Vec<(u64, u32)>,
+    /// The collector's process ID on the host.
+    pub loader: u32,
+    /// The `tree` of the command that it has started last.
+    pub tree: u32,
     /// What the CPUs that are not observed have lost.
     pub lost_elsewhere: [u64; lost::COUNT],
+    /// How many rows and pending threads lack a name, because the ring of messages was full.
+    pub names_lost: u64,
     pub recursion_misses: u64,
     pub notices: Vec<Notice>,
 }
@@ -35,14 +43,19 @@ pub struct CpuEpoch {
     /// At the start and at the end. `None` if it was not observed, and has only exits to report.
     pub totals: Option<(Totals, Totals)>,
     pub skew: u64,
-    pub rows: Vec<Row>,
+    pub rows: Vec<CpuRow>,
+    /// The `row` in each one's head is an index into `rows`.
+    pub edges: Vec<Edge>,
+    /// For each sampling instant, the index in `rows` of the thread that was on the CPU. It is
+    /// empty if none ever was.
+    pub holders: Vec<Option<u32>>,
     /// Beside `rows`, or empty.
     pub event_counts: Vec<EventCounts>,
     /// Beside `rows`, or empty.
     pub histograms: Vec<Histogram>,
 }
 
-/// A spell that no row of the epoch has taken.
+/// A spell that no row of the epoch has taken. If the thread still sleeps, its cause says why.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pending {
     pub who: Identity,
@@ -50,14 +63,40 @@ pub struct Pending {
     pub cpu: CpuId,
 }
 
-impl Pending {
-    /// Whether the thread waited or was blocked in this spell before `cut`.
-    pub fn is_active_before(&self, cut: u64) -> bool {
-        let spell = &self.spell;
+impl Epoch {
+    /// Whether a spell that is open at the end adds to the records.
+    pub fn needs(&self, spell: &Spell) -> bool {
         spell.left != Stamp::NONE
-            && spell.left.time() < cut
-            && (spell.left.tag() == left::BLOCKED || spell.ready(cut) < cut)
+            && spell.left.time() < self.end
+            && (spell.left.tag() == left::BLOCKED
+                || spell.ready(self.end) < self.end
+                || self.sleepers_since.is_some_and(|since| spell.left.time() >= since))
     }
+
+    pub fn is_alive(&self, process: ProcessKey) -> bool {
+        self.alive.binary_search(&process).is_ok()
+    }
+
+    /// Who each row and each pending thread is.
+    pub fn identities(&self) -> impl Iterator<Item = &Identity> {
+        let rows = self.cpus.iter().flat_map(|cpu| &cpu.rows).map(|row| &row.who);
+        rows.chain(self.pending.iter().map(|pending| &pending.who))
+    }
+}
+
+/// Spreads the runs that the programs noted over their instants. `rows` have serials that follow
+/// each other, and there is at least one.
+pub fn holders_by_instant(runs: &Holders, rows: &[CpuRow]) -> Vec<Option<u32>> {
+    let mut holders = vec![None; INSTANTS as usize];
+    for (last, run) in runs.iter().enumerate() {
+        let row = run.serial.wrapping_sub(rows[0].head.serial);
+        if let Some(held) = holders.get_mut(run.first as usize..=last)
+            && (row as usize) < rows.len()
+        {
+            held.fill(Some(row));
+        }
+    }
+    holders
 }
 
 /// Tells a process from any other with the same PID.
@@ -70,7 +109,7 @@ impl ProcessKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadKey(u64, u32);
 
 impl ThreadKey {

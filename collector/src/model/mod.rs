@@ -3,13 +3,20 @@
 
 pub mod account;
 mod activity;
+mod blame;
 pub mod books;
+pub mod calls;
 pub mod clock;
 pub mod epoch;
+mod groups;
 pub mod hardware;
+pub mod names;
 mod parts;
+pub mod program;
 pub mod records;
 pub mod tally;
+mod task;
+mod waits;
 pub mod zones;
 
 /// Adds a struct of counts to another, field by field.

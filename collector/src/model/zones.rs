@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use procfreq_common::{Amounts, ZoneKey, ZoneSums};
+use procfreq_common::{ZoneKey, ZoneSums};
 use procfreq_zones::protocol::Ledger;
 
 use super::records::Context;
@@ -80,10 +80,8 @@ fn usage(
     events: &[Option<Arc<str>>],
     skew: u64,
 ) -> Usage {
-    let ZoneSums { measured, core, reference, doubt, .. } = *sums;
-    let amounts = Amounts { measured, core, reference, doubt, ..Amounts::default() };
     let frequency = context.plan.clock.and_then(|clock| {
-        let counted = clock.count(&amounts, skew)?;
+        let counted = clock.count(&sums.clock, skew)?;
         Some(Frequency::new(Some(clock.source), counted.cycles, counted.error, counted.measured))
     });
     // The program knows its wall time and the kernel the time off the CPU, both exactly. If the

@@ -47,6 +47,8 @@ impl RecordMaker<'_> {
             ("threads_full".to_owned(), tally.lost[lost::THREADS_FULL]),
             ("rows_full".to_owned(), tally.lost[lost::ROWS_FULL]),
             ("zones_full".to_owned(), tally.lost[lost::ZONES_FULL]),
+            ("waits_full".to_owned(), tally.lost[lost::WAITS_FULL]),
+            ("names_full".to_owned(), tally.names_lost),
             ("tasks_over_limit".to_owned(), tally.turned_away.1),
             ("recursion_misses".to_owned(), tally.recursion_misses),
         ]);
@@ -62,6 +64,7 @@ impl RecordMaker<'_> {
             switches: sum(&|cpu| cpu.moved.switches),
             lost_total: lost.values().sum(),
             lost,
+            waits_left_out: Some(tally.waits.left_out).filter(|count| *count > 0),
             ..Summary::default()
         }
     }

@@ -1,22 +1,21 @@
 //! From a tally to records.
 
 mod host;
+mod rows;
+mod waits;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use procfreq_common::{BAND_MHZ, IDLE_STATES, ZoneKey, ZoneSums, lost, woken_by};
+use procfreq_common::{IDLE_STATES, ZoneKey, ZoneSums, lost};
 use procfreq_zones::protocol::Ledger;
 
 use super::account::Account;
-use super::epoch::name_from;
-use super::tally::{Cgroup, Group, Plan, Quota, Tally, Task};
-use crate::record::{Cpu, Frequency, Interval, Notice, Place, Row, RowKind, Usage, Zone};
+use super::names::Quota;
+use super::tally::{Plan, Tally};
+use crate::record::{Cpu, Frequency, Interval, Notice, Row, RowKind, Usage, Zone};
 use crate::units::Nanos;
-
-/// `idle_ns` is left out if more than this share of the interval could not be sampled.
-const MAX_UNSAMPLED: f64 = 0.03;
 
 /// What stays the same for a whole run.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +24,8 @@ pub struct Context {
     pub boot_id: String,
     pub has_steal: bool,
     pub has_zones: bool,
+    /// The kernel lets the programs see what a task sleeps in.
+    pub has_reasons: bool,
     /// By the kernel's index.
     pub idle_states: Vec<Arc<str>>,
     /// The extra events by slot. `None` for one that does not count.
@@ -34,6 +35,8 @@ pub struct Context {
 /// Makes the records of one interval.
 pub struct RecordMaker<'a> {
     context: &'a Context,
+    /// The one that `tally` was added up by.
+    plan: &'a Plan,
     tally: &'a Tally,
     /// When the boot clock was 0.
     boot_time: SystemTime,
@@ -48,6 +51,7 @@ pub struct RecordMaker<'a> {
 impl<'a> RecordMaker<'a> {
     pub fn new(
         context: &'a Context,
+        plan: &'a Plan,
         tally: &'a Tally,
         boot_time: SystemTime,
         quotas: &'a HashMap<String, Quota>,
@@ -62,10 +66,10 @@ impl<'a> RecordMaker<'a> {
             .collect();
         // A slice that found no row would pass for idle time of its thread.
         let unattributed: u64 = tally.cpus.values().map(|cpu| cpu.moved.unattributed).sum();
-        let has_gaps = tally.lost[lost::ROWS_FULL] > 0
-            && unattributed > tally.end.saturating_sub(tally.start) / 1000;
+        let has_gaps = tally.lost[lost::ROWS_FULL] > 0 && unattributed > tally.length().0 / 1000;
         Self {
             context,
+            plan,
             tally,
             boot_time,
             quotas,
@@ -78,14 +82,15 @@ impl<'a> RecordMaker<'a> {
     pub fn interval(&self, seq: u64) -> Interval {
         let tally = self.tally;
         let mut rows = BTreeMap::new();
-        for &kind in self.context.plan.kinds.iter().chain(&[RowKind::Process]) {
+        for &kind in self.plan.kinds.iter().chain(&[RowKind::Process]) {
             rows.entry(kind).or_insert_with(|| self.rows(kind));
         }
         let cpus: Vec<Cpu> = tally.cpus.iter().map(|(&cpu, books)| self.cpu(cpu, books)).collect();
         Interval {
             seq,
             ts: (self.boot_time + Duration::from_nanos(tally.end + tally.suspended)).into(),
-            interval_ns: self.length(),
+            interval_ns: tally.length(),
+            waits: self.waits(),
             summary: self.summary(),
             notices: tally.notices.iter().cloned().chain(self.notices()).collect(),
             rows,
@@ -110,135 +115,6 @@ impl<'a> RecordMaker<'a> {
         let skew = self.tally.cpus.values().map(|cpu| cpu.skew).max().unwrap_or(0);
         let is_whole = self.tally.lost[lost::ZONES_FULL] == 0;
         super::zones::join(ledger, seen, is_whole, self.context, &self.events, skew)
-    }
-
-    fn length(&self) -> Nanos {
-        Nanos(self.tally.end) - Nanos(self.tally.start)
-    }
-
-    fn rows(&self, kind: RowKind) -> Vec<Row> {
-        let tally = self.tally;
-        match kind {
-            RowKind::Process => tally
-                .processes
-                .values()
-                .map(|task| self.task(task, task.who.process_born))
-                .collect(),
-            RowKind::Thread => (tally.threads.values())
-                .map(|task| Row {
-                    tid: Some(task.who.tid),
-                    comm: Some(name_from(bytemuck::bytes_of(&task.who.comm)).into_owned()),
-                    ..self.task(task, task.who.born)
-                })
-                .collect(),
-            RowKind::Comm => tally
-                .comms
-                .iter()
-                .map(|(name, group)| Row {
-                    comm: Some(name.clone()),
-                    ..self.group(group, Row::default())
-                })
-                .collect(),
-            RowKind::Program => Vec::new(),
-            RowKind::Cgroup => tally
-                .cgroups
-                .values()
-                .map(|group| self.group(group, self.cgroup(&group.cgroup)))
-                .collect(),
-        }
-    }
-
-    fn task(&self, task: &Task, born: u64) -> Row {
-        let (who, tally) = (&task.who, self.tally);
-        let existed = Nanos(task.exited_at.unwrap_or(tally.end).min(tally.end))
-            - Nanos(born.max(tally.start));
-        Row {
-            pid: Some(who.pid),
-            comm: Some(task.process_name().into_owned()),
-            ppid: Some(who.ppid).filter(|&ppid| ppid != 0 || who.pid == who.host_pid),
-            uid: Some(who.uid),
-            started_at: Some((self.boot_time + Duration::from_nanos(who.process_born_boot)).into()),
-            process_key: Some(format!(
-                "{}-{}-{}",
-                self.context.boot_id, who.host_pid, who.process_born_boot
-            )),
-            threads: Some(if task.exited_at.is_some() {
-                task.most_threads
-            } else {
-                who.threads.max(1)
-            }),
-            exited: Some(task.exited_at.is_some()),
-            usage: self.usage(&task.account, existed),
-            places: task.account.places.clone(),
-            in_tree: who.in_tree != 0,
-            ..self.cgroup(&task.cgroup)
-        }
-    }
-
-    fn group(&self, group: &Group, keys: Row) -> Row {
-        Row {
-            processes: Some(group.processes.len() as u64),
-            usage: self.usage(&group.account, self.length()),
-            places: group.account.places.clone(),
-            ..keys
-        }
-    }
-
-    fn cgroup(&self, cgroup: &Cgroup) -> Row {
-        let quota = cgroup.cpu_path.as_ref().and_then(|path| self.quotas.get(path));
-        Row {
-            cgroup: cgroup.keys.clone(),
-            quota_pct: quota.map(|quota| quota.quota_pct),
-            throttled_ns: quota.and_then(|quota| quota.throttled_ns),
-            throttled_periods: quota.and_then(|quota| quota.throttled_periods),
-            ..Row::default()
-        }
-    }
-
-    /// It has no `..`, so that the compiler names a figure that is not filled in.
-    fn usage(&self, account: &Account, existed: Nanos) -> Usage {
-        let amounts = &account.amounts;
-        let is_sampled =
-            account.unsampled.share_of(self.length()).is_none_or(|share| share <= MAX_UNSAMPLED);
-        let bands = account
-            .histogram
-            .iter()
-            .flat_map(|bands| bands.iter().zip((0..).step_by(BAND_MHZ as usize)));
-        Usage {
-            frequency: self.frequency(account),
-            run_ns: Some(Nanos(amounts.run)),
-            steal_ns: self.context.has_steal.then_some(Nanos(amounts.steal)),
-            runq_ns: Some(Nanos(amounts.runq)),
-            runq_max_ns: Some(Nanos(amounts.runq_max)),
-            blocked_ns: Some(Nanos(amounts.blocked)),
-            idle_ns: (is_sampled && self.has_idle).then(|| existed - account.active),
-            switches: Some(amounts.switches),
-            preemptions: Some(amounts.preemptions),
-            migrations: Some(amounts.migrations),
-            top_cpu: Place::longest(&account.places, |place| place.run),
-            runq_cpu: Place::longest(&account.places, |place| place.runq),
-            wakeups: Some(amounts.wakeups.iter().sum()),
-            wakeups_timer: Some(amounts.wakeups[woken_by::TIMER as usize]),
-            wakeups_irq: Some(amounts.wakeups[woken_by::IRQ as usize]),
-            wakeups_task: Some(amounts.wakeups[woken_by::TASK as usize]),
-            idle_exits: Some(amounts.idle_exits),
-            idle_ended_ns: Some(Nanos(amounts.idle_ended.iter().sum())),
-            cstate_ns: self.by_state(&amounts.idle_ended),
-            mhz_hist: bands
-                .filter(|(time, _)| **time > 0)
-                .map(|(&time, mhz)| (mhz, Nanos(time)))
-                .collect(),
-            events: self.events(account),
-            user_ns: None,
-            sys_ns: None,
-            major_faults: None,
-            runq_wake_ns: None,
-            runq_hist: BTreeMap::new(),
-            sleep_ns: BTreeMap::new(),
-            // The hardware join fills these in.
-            energy_uj_est: None,
-            limited_by: BTreeMap::new(),
-        }
     }
 
     fn frequency(&self, account: &Account) -> Frequency {

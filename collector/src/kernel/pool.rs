@@ -1,0 +1,88 @@
+//! Takes a CPU's entries out of a pool, and gives their chunks back.
+
+use std::io;
+
+use anyhow::Result;
+use aya::Ebpf;
+use bytemuck::Pod;
+use procfreq_common::{CHUNK, Cursor, Head};
+
+use super::table::Table;
+
+/// The array of rows or of edges. Each of its entries begins with a [`Head`].
+pub struct Pool<E> {
+    entries: Table<u32, E>,
+    free: Table<(), u32>,
+    /// By CPU number, the serial of the last entry that has been taken.
+    taken: Vec<u32>,
+}
+
+/// Entries that follow each other within one chunk.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub first: u32,
+    pub count: u32,
+}
+
+/// A CPU's entries that have not been taken, oldest first.
+pub struct Unread<E> {
+    pub entries: Vec<E>,
+    /// Where they lie in the pool, in the same order.
+    pub runs: Vec<Run>,
+}
+
+impl<E> Unread<E> {
+    pub fn indices(&self) -> impl Iterator<Item = u32> {
+        self.runs.iter().flat_map(|run| run.first..run.first + run.count)
+    }
+}
+
+fn head<E: Pod>(entry: &E) -> &Head {
+    bytemuck::from_bytes(&bytemuck::bytes_of(entry)[..size_of::<Head>()])
+}
+
+impl<E: Pod> Pool<E> {
+    /// Makes all of the pool `name` free.
+    pub fn new(ebpf: &mut Ebpf, name: &str, chunks: u32, cpu_numbers: u32) -> Result<Self> {
+        let free = Table::take(ebpf, &format!("FREE_{name}"))?;
+        (0..chunks).rev().try_for_each(|chunk| free.set((), chunk))?;
+        Ok(Self { entries: Table::take(ebpf, name)?, free, taken: vec![0; cpu_numbers as usize] })
+    }
+
+    /// How many of a CPU's unread entries are closed.
+    pub fn closed(&self, cpu: u32, cursor: &Cursor) -> usize {
+        // After a CPU has gone offline, more has been taken than it has closed.
+        ((cursor.closed as u32).wrapping_sub(self.taken[cpu as usize]) as i32).max(0) as usize
+    }
+
+    /// Follows the entries back from the newest.
+    pub fn read(&self, cpu: u32, cursor: &Cursor) -> io::Result<Unread<E>> {
+        let mut left = cursor.serial().wrapping_sub(self.taken[cpu as usize]);
+        let mut unread = Unread { entries: vec![E::zeroed(); left as usize], runs: Vec::new() };
+        let mut last = cursor.index();
+        while left > 0 {
+            let count = left.min(last % CHUNK + 1);
+            let run = Run { first: last + 1 - count, count };
+            left -= count;
+            let place = &mut unread.entries[left as usize..][..count as usize];
+            self.entries.read_range(run.first, place)?;
+            last = head(&place[0]).earlier;
+            unread.runs.push(run);
+        }
+        unread.runs.reverse();
+        Ok(unread)
+    }
+
+    /// Takes the first `count` entries, and frees each chunk that this finishes.
+    /// Returns the entries that are left for later.
+    pub fn take(&mut self, cpu: u32, unread: &mut Unread<E>, count: usize) -> io::Result<Vec<E>> {
+        let count = count.min(unread.entries.len());
+        let taken = &mut self.taken[cpu as usize];
+        *taken = taken.wrapping_add(count as u32);
+        let mut last_of_chunks =
+            unread.indices().take(count).filter(|index| index % CHUNK == CHUNK - 1);
+        last_of_chunks.try_for_each(|index| self.free.set((), index / CHUNK))?;
+        drop(last_of_chunks);
+        Ok(unread.entries.split_off(count))
+    }
+}

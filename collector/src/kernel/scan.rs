@@ -1,0 +1,131 @@
+//! Reads the table of threads at a cut, for the spells that are still open.
+
+use anyhow::Result;
+use aya::Ebpf;
+use foldhash::HashMap;
+use procfreq_common::{FreeSlots, LIVE_RUN, LiveSlots, Op, Sighting, Spell, Stamp, Thread, left};
+
+use super::programs::Programs;
+use super::start::Request;
+use super::table::Table;
+use crate::model::epoch::{Epoch, Pending, ProcessKey};
+use crate::units::CpuId;
+
+/// Slots are handed out in runs, so that a CPU does not find the stack empty while another holds its
+/// one entry. They are read in such runs too.
+const RUN: u32 = 256;
+/// Reading this many free entries costs as much as another call.
+const MAX_GAP: u32 = 4;
+
+pub struct Threads {
+    entries: Table<u32, Thread>,
+    live: Table<u32, LiveSlots>,
+    slots: u32,
+}
+
+/// One pass over the table.
+pub struct Scan<'a> {
+    pub programs: &'a Programs,
+    pub request: &'a Request,
+    pub epoch: &'a mut Epoch,
+    /// Whether each queue that has been looked at is throttled, by its cgroups and CPU.
+    pub throttled: HashMap<(u64, u64, u16), bool>,
+}
+
+impl Threads {
+    pub fn new(ebpf: &mut Ebpf, slots: u32) -> Result<Self> {
+        let free = Table::take(ebpf, "FREE_SLOTS")?;
+        for first in (0..slots).step_by(RUN as usize).rev() {
+            free.set((), FreeSlots { first, count: RUN.min(slots - first) })?;
+        }
+        let (entries, live) = (Table::take(ebpf, "THREADS")?, Table::take(ebpf, "LIVE_SLOTS")?);
+        Ok(Self { entries, live, slots })
+    }
+
+    /// Visits every thread. The cost follows the threads that there are, not those that there were.
+    pub fn for_each(&self, mut visit: impl FnMut(&Thread) -> Result<()>) -> Result<()> {
+        let mut flags = vec![[0; _]; self.slots.div_ceil(LIVE_RUN) as usize];
+        self.live.read_range(0, &mut flags)?;
+        let mut used =
+            memchr::memchr_iter(1, flags.as_flattened()).map(|slot| slot as u32).peekable();
+        let mut threads = Vec::new();
+        while let Some(first) = used.next() {
+            let mut last = first;
+            while let Some(slot) =
+                used.next_if(|&slot| slot - last <= MAX_GAP && slot - first < RUN)
+            {
+                last = slot;
+            }
+            threads.resize((last + 1 - first) as usize, Thread::default());
+            self.entries.read_range(first, &mut threads)?;
+            threads.iter().filter(|thread| thread.key != 0).try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+}
+
+impl Scan<'_> {
+    pub fn visit(&mut self, thread: &Thread) -> Result<()> {
+        let who = &thread.who;
+        if self.epoch.alive.last() != Some(&ProcessKey::of(who)) {
+            self.epoch.alive.push(ProcessKey::of(who));
+        }
+        for id in [who.cgroup, who.cpu_cgroup, who.program] {
+            if self.epoch.names_in_use.iter().rev().take(3).all(|&(last, _)| last != id) {
+                self.epoch.names_in_use.push((id, thread.slot));
+            }
+        }
+
+        let (end, cpu) = (self.epoch.end, CpuId(thread.queue.into()));
+        let is_chosen = self.epoch.sleepers_since.is_some()
+            && who.born < end
+            && (self.request.pids.contains(&who.pid)
+                || self.request.all_sleepers && who.is_kernel == 0);
+        let mut spell = thread.spell;
+        if spell.arrived == 0 {
+            spell.woken = thread.woken;
+        }
+        let matters = |spell: &Spell| self.epoch.needs(spell) || is_chosen;
+        if !self.request.wants(cpu) || spell.left == Stamp::NONE || spell.left.time() >= end {
+            spell = Spell::default();
+        } else if spell.arrived == 0 && matters(&spell) {
+            self.complete(thread, &mut spell)?;
+        }
+        if self.epoch.needs(&spell) || is_chosen {
+            self.epoch.pending.push(Pending { who: *who, spell, cpu });
+        }
+        Ok(())
+    }
+
+    /// Asks the kernel for what the programs will learn only when an open spell ends.
+    fn complete(&mut self, thread: &Thread, spell: &mut Spell) -> Result<()> {
+        let arguments = [thread.slot.into(), spell.left.0, spell.woken.0];
+        let programs = self.programs;
+        let inspect = || {
+            programs.run(None, Op::Inspect, &arguments).map(|found| Sighting(found.unwrap_or(0)))
+        };
+
+        // A wakeup before the thread left either raced with its sleep, or ended an earlier one that
+        // never reached the scheduler. Only the kernel can tell which.
+        let may_sleep =
+            spell.left.tag() != left::RUNNABLE && spell.woken.time() <= spell.left.time();
+        if may_sleep {
+            let found = inspect()?;
+            if found.0 & Sighting::RUNNABLE == 0 {
+                (spell.woken, spell.cause) = (Stamp::NONE, found.cause());
+                return Ok(());
+            }
+        }
+        let queue = (thread.who.cgroup, thread.who.cpu_cgroup, thread.queue);
+        if !self.throttled.contains_key(&queue) {
+            let found = inspect()?;
+            if found.0 & Sighting::RUNNABLE != 0 {
+                self.throttled.insert(queue, found.0 & Sighting::THROTTLED != 0);
+            }
+        }
+        if self.throttled.get(&queue) == Some(&true) {
+            spell.throttled = self.epoch.end;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Adds up the edges of the wait-for graph over an interval, and chooses those that matter.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use procfreq_common::{Call, ended_by, reason};
+
+use super::blame::{Waited, id_in_edges};
+use super::epoch::{Epoch, ProcessKey, ThreadKey};
+use super::names::Named;
+use super::parts::{Gathered, Part};
+use super::tally::Plan;
+use crate::units::CpuId;
+
+/// The most `wait` records in an interval, unless every sleeper was asked for.
+const MAX_RECORDS: usize = 2000;
+const MAX_RECORDS_OF_ALL: usize = 50_000;
+/// An interval keeps this many edges for each record that it may write.
+const EDGES_PER_RECORD: usize = 4;
+/// A single wait for a CPU of this length is always written.
+const LONG_WAIT: u64 = 10_000_000;
+
+/// A process or, by thread, a thread, in one cgroup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Party {
+    process: ProcessKey,
+    thread: Option<ThreadKey>,
+    cgroups: [u64; 2],
+}
+
+/// Who an edge leads to. Small edges are merged by knowing less of that.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Task(ProcessKey, Option<ThreadKey>),
+    Program(Arc<str>),
+    Unnamed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    waiter: Party,
+    pub reason: u8,
+    pub call: Call,
+    /// For a wait for a CPU, whether it is open or not makes no other edge.
+    pub ended_by: u8,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sum {
+    pub waiter: Named,
+    pub other: Option<Named>,
+    pub time: u64,
+    pub count: u64,
+    pub longest: u64,
+    /// The CPU of the largest part of a wait for one, and that part's time.
+    pub cpu: (u64, Option<CpuId>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Waits {
+    edges: HashMap<Key, Sum>,
+    /// Edges that mattered, and for which there was no room.
+    pub left_out: u64,
+}
+
+fn limit(plan: &Plan) -> usize {
+    if plan.all_sleepers { MAX_RECORDS_OF_ALL } else { MAX_RECORDS }
+}
+
+impl Waits {
+    /// `length` is that of the interval so far.
+    pub fn add(&mut self, gathered: &Gathered, epoch: &Epoch, plan: &Plan, length: u64) {
+        let Gathered { parts, waits, .. } = gathered;
+        let tasks = Tasks::new(parts, plan.by_thread);
+        // A task that wakes another process is a link in a chain, however little it runs.
+        let wakers: HashSet<u32> = (waits.iter())
+            .filter(|(_, waited)| waited.cause.reason() < reason::CPU)
+            .filter_map(|(index, waited)| {
+                let waker = tasks.find(waited.cause.other())?.who.host_pid;
+                (waker != parts[*index].named.who.host_pid).then_some(waker)
+            })
+            .collect();
+        for (index, waited) in waits {
+            let (part, cause) = (&parts[*index], waited.cause);
+            let who = &part.named.who;
+            let is_in_tree = plan.only_tree && who.tree == epoch.tree;
+            let is_for_timer = cause.ended_by() == ended_by::TIMER
+                || cause.ended_by() == ended_by::NOTHING && cause.reason() == reason::TIMER;
+            let is_dull = cause.reason() < reason::CPU
+                && (who.is_kernel != 0
+                    || who.host_pid == epoch.loader
+                    || is_for_timer
+                        && part.only_ticks()
+                        && !(is_in_tree || plan.is_chosen(who) || wakers.contains(&who.host_pid)));
+            if who.pid != 0 && waited.time > 0 && !is_dull && (is_in_tree || !plan.only_tree) {
+                self.add_one(&part.named, waited, tasks.find(cause.other()), plan.by_thread);
+                if self.edges.len() >= 2 * EDGES_PER_RECORD * limit(plan) {
+                    self.make_room(EDGES_PER_RECORD * limit(plan), length);
+                }
+            }
+        }
+    }
+
+    fn add_one(&mut self, waiter: &Named, waited: &Waited, other: Option<&Named>, by_thread: bool) {
+        let (who, cause) = (&waiter.who, waited.cause);
+        let thread = |named: &Named| by_thread.then(|| ThreadKey::of(&named.who));
+        let is_sleep = cause.reason() < reason::CPU;
+        let key = Key {
+            waiter: Party {
+                process: ProcessKey::of(who),
+                thread: thread(waiter),
+                cgroups: [who.cgroup, who.cpu_cgroup],
+            },
+            reason: cause.reason(),
+            call: if is_sleep { cause.detail() } else { 0 },
+            ended_by: if is_sleep { cause.ended_by() } else { ended_by::NOTHING },
+            target: other
+                .map_or(Target::Unnamed, |it| Target::Task(ProcessKey::of(&it.who), thread(it))),
+        };
+        let cpu = (cause.reason() == reason::CPU).then(|| CpuId(cause.detail().into()));
+        let Waited { time, count, longest, .. } = *waited;
+        let (waiter, other) = (waiter.clone(), other.cloned());
+        self.insert(key, Sum { waiter, other, time, count, longest, cpu: (time, cpu) });
+    }
+
+    fn insert(&mut self, key: Key, part: Sum) {
+        let Some(sum) = self.edges.get_mut(&key) else { return drop(self.edges.insert(key, part)) };
+        sum.waiter.learn(&part.waiter);
+        match (&mut sum.other, part.other, key.target) {
+            (Some(known), Some(other), Target::Task(..)) => known.learn(&other),
+            // Merged edges keep a cgroup only if all have the same.
+            (Some(known), Some(other), _) if known.cgroup != other.cgroup => {
+                known.cgroup = Arc::default();
+            }
+            _ => {}
+        }
+        (sum.time, sum.count) = (sum.time + part.time, sum.count + part.count);
+        (sum.longest, sum.cpu) = (sum.longest.max(part.longest), sum.cpu.max(part.cpu));
+    }
+
+    /// Merges each waiter's small edges: first those to one program, then all that are left.
+    fn merge_small(&mut self, is_small: impl Fn(&Key, &Sum) -> bool) {
+        for by_program in [true, false] {
+            let is_named = |key: &Key| key.target != Target::Unnamed;
+            let small: Vec<_> =
+                self.edges.extract_if(|key, sum| is_named(key) && is_small(key, sum)).collect();
+            for (key, mut sum) in small {
+                let program =
+                    sum.other.as_ref().and_then(Named::program_name).filter(|_| by_program);
+                let target = program.cloned().map_or(Target::Unnamed, Target::Program);
+                sum.other = sum.other.filter(|_| target != Target::Unnamed);
+                self.insert(Key { target, ..key }, sum);
+            }
+        }
+    }
+
+    /// Leaves at most `room` edges.
+    fn make_room(&mut self, room: usize, length: u64) {
+        let cutoff = |edges: &HashMap<Key, Sum>| {
+            let mut ranks: Vec<_> = edges.iter().map(|(key, sum)| rank(key, sum, length)).collect();
+            let surplus = ranks.len().checked_sub(room + 1)?;
+            Some(*ranks.select_nth_unstable(surplus).1)
+        };
+        if let Some(cutoff) = cutoff(&self.edges) {
+            self.merge_small(|key, sum| rank(key, sum, length) <= cutoff);
+        }
+        if let Some(cutoff) = cutoff(&self.edges) {
+            let dropped = self.edges.extract_if(|key, sum| rank(key, sum, length) <= cutoff);
+            self.left_out += dropped.filter(|(key, sum)| matters(key, sum, length)).count() as u64;
+        }
+    }
+
+    /// Keeps the edges that get a record in an interval of `length`.
+    pub fn finish(&mut self, plan: &Plan, length: u64) {
+        self.merge_small(|key, sum| !matters(key, sum, length));
+        self.edges.retain(|key, sum| matters(key, sum, length));
+        self.make_room(limit(plan), length);
+    }
+
+    pub fn edges(&self) -> impl Iterator<Item = (&Key, &Sum)> {
+        self.edges.iter()
+    }
+}
+
+/// A wait that is a loss in itself, where a sleep can also be rest.
+fn is_harm(key: &Key) -> bool {
+    matches!(key.reason, reason::CPU | reason::QUOTA | reason::DISK | reason::MEMORY)
+}
+
+/// From a hundredth of the interval, or a thousandth for harm. The last part of a long sleep matters
+/// however short it is, since it names the waker.
+fn matters(key: &Key, sum: &Sum, length: u64) -> bool {
+    sum.time.max(sum.longest) >= length / if is_harm(key) { 1000 } else { 100 }
+        || key.reason >= reason::CPU && sum.longest >= LONG_WAIT
+}
+
+/// Harm comes first, then sleeps that have ended, then open ones. The waiter breaks ties.
+fn rank(key: &Key, sum: &Sum, length: u64) -> (bool, bool, bool, u64, u32) {
+    (matters(key, sum, length), is_harm(key), sum.count > 0, sum.time, sum.waiter.who.host_tid)
+}
+
+/// The tasks of an epoch, by what names them in edges. Of a process, it is its busiest thread.
+struct Tasks<'a>(HashMap<u32, &'a Part>);
+
+impl<'a> Tasks<'a> {
+    fn new(parts: &'a [Part], by_thread: bool) -> Self {
+        let mut tasks = HashMap::<u32, &Part>::default();
+        for part in parts.iter().filter(|part| part.named.who.pid != 0) {
+            let known = tasks.entry(id_in_edges(&part.named.who, by_thread)).or_insert(part);
+            if part.account.amounts.run > known.account.amounts.run {
+                *known = part;
+            }
+        }
+        Self(tasks)
+    }
+
+    fn find(&self, id: u32) -> Option<&'a Named> {
+        self.0.get(&id).map(|part| &part.named)
+    }
+}
