@@ -43,12 +43,12 @@ pub struct Behind<'a> {
 }
 
 /// Every subject's waits for a CPU in one second, without the harmless ones.
-pub struct Crowd<'a> {
+pub struct Queues<'a> {
     scene: &'a Scene<'a>,
     behind: Vec<Vec<Behind<'a>>>,
 }
 
-impl<'a> Crowd<'a> {
+impl<'a> Queues<'a> {
     /// The waits on `loaded_cpus` are mostly a symptom of interrupt work.
     pub fn new(scene: &'a Scene<'a>, loaded_cpus: &[CpuId]) -> Self {
         let behind = (0..scene.subjects.len()).map(|victim| harmful(scene, victim, loaded_cpus));

@@ -157,6 +157,11 @@ impl Episode {
             && (is_last || self.writes == 0 || has_paused || is_stale || self.is_over(now))
     }
 
+    /// A log has all that it will ever hear of it.
+    pub fn settle(&mut self) {
+        self.written = self.written.max(self.last);
+    }
+
     /// A log gets the evidence too.
     pub fn mark_written(&mut self, now: Nanos, finding: &mut Finding) {
         (self.writes, self.written) = (self.writes + 1, now);

@@ -1,7 +1,7 @@
 //! Applies the rules to one second. A harm that explains another is judged first, and hides it.
 
 use super::clock::Clocks;
-use super::contention::Crowd;
+use super::contention::Queues;
 use super::harm::Verdict;
 use super::host::{HostSteal, InterruptLoad, Smis};
 use super::quota::Throttled;
@@ -14,7 +14,7 @@ pub fn verdicts<'a>(scene: &'a Scene, clocks: &Clocks) -> Vec<Verdict<'a>> {
     let mut verdicts = Throttled::judge(scene);
     let (load, loaded_cpus) = InterruptLoad::judge(scene).unzip();
     verdicts.extend(load);
-    verdicts.extend(Crowd::new(scene, &loaded_cpus.unwrap_or_default()).verdicts());
+    verdicts.extend(Queues::new(scene, &loaded_cpus.unwrap_or_default()).verdicts());
     for subject in &scene.subjects {
         verdicts.extend(judge_alone(subject, scene, clocks));
     }

@@ -143,6 +143,11 @@ impl Analysis {
         }
         let span = self.span;
         let mut news = self.tell(&is_chosen, |episode| episode.is_due(span, is_last));
+        for (episode, place) in self.closed.iter_mut().zip(self.open.len()..) {
+            if news.binary_search_by_key(&place, |(told, _)| *told).is_err() {
+                episode.settle();
+            }
+        }
         rank(&mut news, |(_, finding)| finding);
         let episodes = self.open.values_mut().chain(&mut self.closed);
         for (place, episode) in episodes.enumerate() {
