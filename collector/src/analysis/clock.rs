@@ -1,6 +1,6 @@
 //! Low frequency: what counts as full speed, and what running below it cost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use procfreq_common::BAND_MHZ;
@@ -9,7 +9,7 @@ use super::harm::Loss;
 use super::subject::Scene;
 use super::{portion, reaches};
 use crate::record::{FindingKind, Frequency, Interval, Row};
-use crate::units::Nanos;
+use crate::units::{CpuId, Nanos};
 
 /// A clock is low when it stays under this share of the reference, its error included.
 const LOW_PERCENT: u64 = 80;
@@ -38,6 +38,24 @@ pub struct Slowness {
     against_peer: bool,
     limits: BTreeSet<Arc<str>>,
     core_type: Option<String>,
+    /// Where it last ran most.
+    pub cpu: Option<CpuId>,
+}
+
+fn active(limits: &BTreeMap<Arc<str>, bool>) -> impl Iterator<Item = &Arc<str>> + Clone {
+    limits.iter().filter_map(|(limit, &is_active)| is_active.then_some(limit))
+}
+
+/// The limits that were active on a CPU or its package.
+pub fn limits_on(
+    cpu: Option<CpuId>,
+    interval: &Interval,
+) -> impl Iterator<Item = &Arc<str>> + Clone {
+    let cpu = interval.cpus.iter().find(|known| Some(known.cpu) == cpu);
+    let package_id = cpu.and_then(|cpu| cpu.package_id);
+    let package = interval.packages.iter().find(|package| Some(package.package_id) == package_id);
+    let limits = cpu.map(|cpu| &cpu.limited_by).into_iter().chain(package.map(|it| &it.limited_by));
+    limits.flat_map(active)
 }
 
 impl Clocks {
@@ -61,12 +79,7 @@ impl Clocks {
             return None;
         }
         let cpu = interval.cpus.iter().find(|cpu| Some(cpu.cpu) == row.usage.top_cpu);
-        let package_id = cpu.and_then(|cpu| cpu.package_id);
-        let package = interval.packages.iter().find(|p| Some(p.package_id) == package_id);
-        let limits = (row.usage.limited_by.iter())
-            .chain(cpu.into_iter().flat_map(|cpu| &cpu.limited_by))
-            .chain(package.into_iter().flat_map(|package| &package.limited_by))
-            .filter_map(|(limit, &is_active)| is_active.then_some(limit));
+        let limits = active(&row.usage.limited_by).chain(limits_on(row.usage.top_cpu, interval));
 
         // Turbo comes and goes with load on a healthy host, so an earlier peak is the reference
         // only if the hardware says that it is limited, or if nothing else is known.
@@ -96,9 +109,17 @@ impl Clocks {
                 reference: u128::from(reference) * u128::from(slow.time.0),
                 limits: limits.cloned().collect(),
                 core_type: cpu.and_then(|cpu| cpu.core_type.clone()),
+                cpu: row.usage.top_cpu,
                 ..slow
             },
         )
+    }
+}
+
+impl Slowness {
+    pub fn name_limits(&mut self, limits: impl IntoIterator<Item = Arc<str>>) {
+        let room = MAX_REASONS.saturating_sub(self.limits.len());
+        self.limits.extend(limits.into_iter().take(room));
     }
 }
 
@@ -111,8 +132,8 @@ impl Loss for Slowness {
         self.actual = self.actual.saturating_add(other.actual);
         self.reference = self.reference.saturating_add(other.reference);
         self.against_peer |= other.against_peer;
-        let room = MAX_REASONS.saturating_sub(self.limits.len());
-        self.limits.extend(other.limits.into_iter().take(room));
+        self.name_limits(other.limits);
+        self.cpu = other.cpu;
         self.core_type = other.core_type.or(self.core_type.take());
     }
 

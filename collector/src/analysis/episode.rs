@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::clock::limits_on;
 use super::harm::{Harm, Verdict};
 use super::subject::who;
 use super::words::name;
@@ -111,6 +112,15 @@ impl Episode {
                 waits: waits.into_iter().take(EVIDENCE_WAITS).cloned().collect(),
             };
             self.evidence = Some((evidence.into(), cost));
+        }
+    }
+
+    /// Adds the hardware's limits in `interval`, which `began` on the clock of the analysis.
+    pub fn name_limits(&mut self, interval: &Interval, began: Nanos) {
+        if let Harm::Slowness(slowness) = &mut self.harm
+            && self.last > began
+        {
+            slowness.name_limits(limits_on(slowness.cpu, interval).cloned());
         }
     }
 

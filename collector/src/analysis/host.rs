@@ -10,7 +10,7 @@ use super::subject::Scene;
 use super::symptoms::is_waking;
 use super::words::{percent, title};
 use crate::cpu_list::format_cpu_list;
-use crate::record::{Cpu, FindingKind, Reason, Row, RowId, RowKind};
+use crate::record::{Cpu, FindingKind, Interval, Reason, Row, RowId, RowKind};
 use crate::units::{CpuId, Nanos};
 
 /// The counter says how many system management interrupts there were, not how long they took.
@@ -148,10 +148,10 @@ impl Loss for HostSteal {
 pub struct Smis(u64);
 
 impl Smis {
-    pub fn judge<'a>(scene: &Scene) -> Option<Verdict<'a>> {
+    pub fn judge<'a>(interval: &Interval) -> Option<Verdict<'a>> {
         // One interrupt stops every CPU, and each of them counts it.
-        let count = scene.interval.cpus.iter().filter_map(|cpu| cpu.smi).max()?;
-        reaches(Nanos(count.saturating_mul(1_000_000_000)), 90, scene.length)
+        let count = interval.cpus.iter().filter_map(|cpu| cpu.smi).max()?;
+        reaches(Nanos(count.saturating_mul(1_000_000_000)), 90, interval.interval_ns)
             .then(|| of_host(Self(count)))
     }
 }

@@ -22,7 +22,7 @@ pub fn verdicts<'a>(scene: &'a Scene, clocks: &Clocks) -> Vec<Verdict<'a>> {
     if verdicts.iter().all(|verdict| verdict.harm.kind() != FindingKind::Steal) {
         verdicts.extend(HostSteal::judge(scene));
     }
-    verdicts.extend(Smis::judge(scene));
+    verdicts.extend(Smis::judge(scene.interval));
     verdicts
 }
 

@@ -28,6 +28,8 @@ use std::collections::BTreeMap;
 
 use self::clock::Clocks;
 use self::episode::Episode;
+use self::harm::Verdict;
+use self::host::Smis;
 pub use self::series::Series;
 use self::subject::Scene;
 pub use self::words::{all_clear, kind_name, name, when, write_findings};
@@ -74,6 +76,15 @@ impl Analysis {
         }
     }
 
+    /// Takes what only a whole interval has, after its windows were added.
+    pub fn add_hardware(&mut self, interval: &Interval) {
+        let began = self.span - interval.interval_ns;
+        for episode in self.open.values_mut().chain(&mut self.closed) {
+            episode.name_limits(interval, began);
+        }
+        self.book(Smis::judge(interval), interval);
+    }
+
     fn judge_pending(&mut self) {
         if let Some(pending) = self.pending.take().filter(|it| it.interval_ns > Nanos::ZERO) {
             self.judge(&pending);
@@ -84,7 +95,11 @@ impl Analysis {
         self.span += interval.interval_ns;
         let scene = Scene::new(interval, self.has_nested_pids);
         self.clocks.observe(&scene);
-        for verdict in judge::verdicts(&scene, &self.clocks) {
+        self.book(judge::verdicts(&scene, &self.clocks), interval);
+    }
+
+    fn book<'a>(&mut self, verdicts: impl IntoIterator<Item = Verdict<'a>>, interval: &Interval) {
+        for verdict in verdicts {
             match self.open.get_mut(&verdict.key()) {
                 Some(episode) => episode.extend(verdict, interval, self.span),
                 None => drop(

@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use crate::live::{self, Handle, Session};
+use crate::live::{self, Handle, Session, Step};
 use crate::record::{Interval, Start};
 use crate::system::hangup::Hangups;
 use crate::system::signals::{SIGHUP, SIGINT, SIGTERM, Signals};
@@ -132,7 +132,14 @@ fn write_all(
     sink.flush()?;
     // Fails only if systemd has gone, and then nobody waits for it.
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-    while let Some(interval) = session.next_interval()? {
+    while let Some(step) = session.next_step()? {
+        let interval = match step {
+            Step::Interval(interval) => interval,
+            Step::Window(window) => {
+                printer.window(&window);
+                continue;
+            }
+        };
         if (must_reopen.swap(false, Ordering::Relaxed) || sink.is_replaced()) && sink.reopen()? {
             printer.start(&mut sink, session.start_record())?;
         }

@@ -92,6 +92,7 @@ pub fn run(Args { timing, rows, output, listen, measure }: Args) -> Result<()> {
         Layout::Table(..) => (true, is_asked_for),
         Layout::Silent => (false, false),
     };
+    options.windows = judges;
     let watch = Watch {
         analysis: judges.then(Analysis::default),
         has_windows: false,
@@ -165,8 +166,9 @@ impl Watch {
             server.publish(&self.start, &interval);
         }
         if let Some(analysis) = &mut self.analysis {
-            if !std::mem::take(&mut self.has_windows) {
-                analysis.add(&interval);
+            match std::mem::take(&mut self.has_windows) {
+                true => analysis.add_hardware(&interval),
+                false => analysis.add(&interval),
             }
             if self.streams_findings {
                 interval.findings = analysis.news(|row| self.filter.admits_row(row), is_last);

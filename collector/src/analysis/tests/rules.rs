@@ -77,6 +77,20 @@ fn a_slow_clock_is_given_with_its_reason() {
 }
 
 #[test]
+fn windows_get_the_limits_and_smis_of_their_interval() {
+    let mut analysis = analyse(vec![alone(json!({"mhz": 1200})); 2]);
+    let cpu = record(json!({"cpu": 0, "smi": 40}), json!({"limited_by": {"power": true}}));
+    analysis.add_hardware(&Interval {
+        interval_ns: Nanos(2000 * MS),
+        cpus: vec![cpu],
+        ..Interval::default()
+    });
+    let findings = analysis.findings();
+    assert_eq!(gists(&findings), [(LowFrequency, 1200, Some(1), None), (Smi, 6, None, None)]);
+    assert!(findings[0].message.ends_with("limited by power."), "{findings:?}");
+}
+
+#[test]
 fn a_good_mean_does_not_hide_a_slow_fifth() {
     let keys = json!({"mhz": 2600, "mhz_hist": {"700": 200 * MS, "3000": 800 * MS}});
     expect(vec![alone(keys); 4], &[(LowFrequency, 600, Some(1), None)]);
