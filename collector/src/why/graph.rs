@@ -77,7 +77,7 @@ impl Graph {
         let tasks = Tasks::new(rows, self.edges.totals(), self.ended.before(self.span));
         let chosen = target.choose(&tasks)?;
         let split = Splitter::new(&tasks, self.span).split(chosen);
-        let mut answer = Answer::new(target, &split, &tasks, self.span);
+        let mut answer = Answer::new(target, &split, &tasks, self.span, self.ended);
         if self.has_gaps || self.edges.forgotten > Nanos::ZERO {
             answer
                 .notes

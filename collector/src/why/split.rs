@@ -61,6 +61,8 @@ pub enum Ending<'a> {
     /// It lasted for the whole window.
     Throughout,
     Open,
+    /// The window ended in one more of its usual waits.
+    Last,
     Timeout,
     Device,
     /// By one of the same tasks.
@@ -98,9 +100,9 @@ pub struct Splitter<'s, 'a> {
 }
 
 impl Kind<'_> {
-    /// It leads to tasks whose time is explained already.
+    /// It leads to tasks whose time is explained already, or repeats a part that has an end.
     pub fn is_cycle(self) -> bool {
-        matches!(self, Self::Waiting(reason, Ending::EachOther | Ending::Cycle(_)) if reason.is_sleep())
+        matches!(self, Self::Waiting(_, Ending::EachOther | Ending::Cycle(_) | Ending::Last))
     }
 }
 
@@ -196,7 +198,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
 
         let whole = split.outside_cycles();
         let leads_on = |part: &&mut Part| {
-            matches!(part.kind, Kind::Waiting(reason, Ending::Task(..) | Ending::Children) if reason.is_sleep())
+            matches!(part.kind, Kind::Waiting(_, Ending::Task(..) | Ending::Children))
                 && !part.others.is_empty()
                 && part.time.share_of(whole) >= Some(FOLLOWED_SHARE)
         };
@@ -224,6 +226,11 @@ impl<'s, 'a> Splitter<'s, 'a> {
             others = self.tasks.those(|task| task.row.is_some_and(is_child));
             others.retain(|task| !own.contains(task) && !is_above(task));
         }
+        let is_like = |ended: &&Wait| {
+            (ended.reason, &ended.syscall) == (wait.reason, &wait.syscall)
+                && ended.waits > 0
+                && ended.wait_max_ns.0 >= wait.wait_max_ns.0 / 2
+        };
         let has_other = other.pid.is_some() || other.name().is_some();
         let ending = match (wait.reason, wait.on) {
             (
@@ -236,16 +243,17 @@ impl<'s, 'a> Splitter<'s, 'a> {
                     Ending::Unnamed
                 }
             }
+            // Many can have held the CPU, and only together may they be the largest part.
+            (Reason::Cpu, _) => Ending::Unnamed,
             _ if has_other && !others.is_empty() && others.is_subset(own) => Ending::EachOther,
-            (reason, _) if has_other && reason.is_sleep() && others.iter().any(is_above) => {
-                Ending::Cycle(other.name())
-            }
+            _ if has_other && others.iter().any(is_above) => Ending::Cycle(other.name()),
             _ if has_other => Ending::Task(other.name(), other.cgroup),
             (Reason::Child, None) if !others.is_empty() => Ending::Children,
-            (Reason::Cpu, _) | (_, Some(EndedBy::Task)) => Ending::Unnamed,
+            (_, Some(EndedBy::Task)) => Ending::Unnamed,
             (_, Some(EndedBy::Device)) => Ending::Device,
             _ if is_throughout => Ending::Throughout,
             (_, Some(EndedBy::Timer)) => Ending::Timeout,
+            (_, None) if task.waits.iter().any(is_like) => Ending::Last,
             (_, None) => Ending::Open,
         };
         let is_retry = !is_one_thread(task) && wait.wait_ns.0 < RETRY.0.saturating_mul(wait.waits);

@@ -89,7 +89,7 @@ client (pid 0), 3.00s: ran 4% of a CPU at 4000 MHz
          4%  running at 4000 MHz
    4%  running at 4000 MHz
 
-Over 3.00s, client (pid 0) spent 96% waiting on a socket (recvfrom) for api (pid 1), which spent \
+Over 3.00s to 08:00:03Z, client (pid 0) spent 96% waiting on a socket (recvfrom) for api (pid 1), which spent \
 81% waiting on a socket (recvfrom) for db (pid 2), which spent 51% waiting for the disk (fsync).";
     assert_eq!(answer.lines(80).join("\n"), expected);
     assert_eq!(answer.waits.len(), 5);
@@ -111,9 +111,30 @@ fn a_pool_that_queues_behind_its_own_disk_write_names_the_disk() {
     let rows = vec![row(4, 30, json!({})), row(5, 30, json!({}))];
     assert_eq!(
         why(&graph(RowKind::Process, rows, waits.collect()), "pool").sentence,
-        "Over 3.00s, pool (2 processes) ran 2% of a CPU, and its 2 threads spent 57% waiting on a \
+        "Over 3.00s to 08:00:03Z, pool (2 processes) ran 2% of a CPU, and its 2 threads spent 57% waiting on a \
          futex for each other and 42% waiting for the disk (fdatasync)."
     );
+}
+
+#[test]
+fn many_small_holders_of_the_cpu_add_up() {
+    let holders = [(0, 900), (2, 500), (3, 400)].map(|(pid, ms)| edge(1, "cpu", ms, pid));
+    let answer =
+        why(&graph(RowKind::Process, vec![row(1, 1200, json!({}))], holders.into()), "api");
+    assert!(
+        answer
+            .sentence
+            .ends_with("spent 60% waiting for a CPU, behind client (pid 0) for 50% of that.")
+    );
+    assert!(answer.lines(200)[1].contains("db (pid 2) for 28% of that, batch (pid 3) for 22%"));
+}
+
+#[test]
+fn rare_long_waits_for_a_cpu_are_in_the_sentence() {
+    let waits = vec![edge(1, "poll", 2700, "device"), edge(1, "cpu", 180, 3)];
+    let sentence =
+        why(&graph(RowKind::Process, vec![row(1, 120, json!({}))], waits), "api").sentence;
+    assert!(sentence.ends_with("behind batch (pid 3), up to 18.0ms at a time."), "{sentence}");
 }
 
 #[test]
@@ -138,7 +159,7 @@ fn threads_that_retry_a_lock_are_not_at_rest() {
     let rows = vec![row(1, 3000, json!({"threads": 6}))];
     assert_eq!(
         why(&graph(RowKind::Process, rows, waits), "api").sentence,
-        "Over 3.00s, api (pid 1) ran 100% of a CPU, and its 6 threads spent 83% waiting on a futex \
+        "Over 3.00s to 08:00:03Z, api (pid 1) ran 100% of a CPU, and its 6 threads spent 83% waiting on a futex \
          for each other or a timeout and 17% running."
     );
 }
