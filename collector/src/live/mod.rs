@@ -3,6 +3,7 @@
 //! A thread of its own keeps the kernel's tables drained. It ends an interval only when the reader
 //! is waiting for one, so a slow reader makes intervals longer and loses nothing.
 
+mod command;
 mod names;
 mod sampler;
 mod schedule;
@@ -16,16 +17,16 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use procfreq_zones::protocol::Ledger;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::time::{ClockId, clock_gettime};
 
+pub use self::command::Conclusion;
 use self::sampler::{Demand, Period};
 pub use self::start::origin;
 use crate::heap;
 use crate::kernel::Request;
 use crate::model::records::{Context, RecordMaker};
-use crate::record::{Filter, Interval, RowKind, Start, Usage, Zone};
+use crate::record::{Filter, Interval, RowKind, Start};
 use crate::units::Nanos;
 
 /// Memory that is given back must be faulted in again, so a busy host does that only now and then.
@@ -71,16 +72,8 @@ pub struct Session {
     released_at: Option<Instant>,
     /// An interval whose last window has been given out.
     held: Option<Period>,
-}
-
-/// All that a command did.
-pub struct Conclusion {
-    pub interval: Interval,
-    /// The usage of the command and its descendants.
-    pub tree: Usage,
-    /// How many of them ended after the interval had run out of room.
-    pub exits_without_rows: u64,
-    pub zones: Vec<Zone>,
+    /// The whole of a command that has ended.
+    command: Option<Period>,
 }
 
 /// Reaches a session's sampler from any thread.
@@ -141,6 +134,7 @@ impl Session {
             cpu_time: own_cpu_time(),
             released_at: None,
             held: None,
+            command: None,
         })
     }
 
@@ -193,20 +187,8 @@ impl Session {
 
     /// Ends the interval now.
     pub fn cut(&mut self) -> Result<Interval> {
-        let period = self.receive(Demand::Now { child: None })?;
+        let period = self.receive(Demand::Now)?;
         Ok(self.interval(&period))
-    }
-
-    /// Ends the interval as soon as `child`, which has just been reaped after running for `real`,
-    /// has left its CPU. `ledger` is what its tree has said of its zones.
-    pub fn conclude(&mut self, child: u32, real: Nanos, ledger: &Ledger) -> Result<Conclusion> {
-        let period = self.receive(Demand::Now { child: Some(child) })?;
-        let mut interval = self.interval(&period);
-        let maker = self.maker(&period);
-        let (zones, notice) = maker.zones(ledger, &period.zones);
-        interval.notices.extend(notice);
-        let exits_without_rows = period.tally.exits_turned_away;
-        Ok(Conclusion { tree: maker.tree(real, &interval), exits_without_rows, interval, zones })
     }
 
     fn receive(&mut self, demand: Demand) -> Result<Period> {

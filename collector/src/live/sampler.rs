@@ -30,8 +30,10 @@ const EXIT_WAIT: Duration = Duration::from_millis(500);
 pub enum Demand {
     /// The running interval or window, when it is due.
     Next,
-    /// The running interval, as soon as this child has exited.
-    Now {
+    /// The running interval, at once.
+    Now,
+    /// The next interval that is wanted is a command's last, and ends once this child has exited.
+    EndCommand {
         child: Option<u32>,
     },
     Stop,
@@ -50,6 +52,17 @@ pub struct Period {
     pub is_window: bool,
     /// The window that ends with this interval.
     pub last_window: Option<Box<Period>>,
+    /// It is the last interval of a command.
+    pub ends_command: bool,
+    /// All of that command, if it has intervals.
+    pub whole: Option<Box<Period>>,
+}
+
+/// What a command with intervals has done since it began.
+pub struct Whole {
+    pub tally: Tally,
+    pub monitor: Monitor,
+    pub throttling: HashMap<String, Quota>,
 }
 
 /// The second tally, which is judged about once a second within a long interval.
@@ -65,6 +78,9 @@ pub struct Sampler {
     pub plan: Plan,
     pub tally: Tally,
     pub window: Option<Window>,
+    pub whole: Option<Whole>,
+    /// The cut that is being made ends `whole` too.
+    pub is_ending_whole: bool,
     pub directory: Directory,
     pub quotas: Quotas,
     /// What the interval's windows have sampled of the quotas so far.
@@ -83,14 +99,15 @@ impl Sampler {
         demands: &Receiver<Demand>,
         periods: &Sender<Result<Period>>,
     ) -> Result<()> {
-        let (mut wanted, mut is_stopping) = (None, false);
+        let (mut wanted, mut is_stopping, mut ended_command) = (None, false, None);
         let mut polled_at = Instant::now();
         loop {
             for demand in demands.try_iter() {
                 match demand {
                     Demand::Quit => return Ok(()),
                     Demand::Stop => is_stopping = true,
-                    Demand::Next | Demand::Now { .. } => wanted = Some(demand),
+                    Demand::EndCommand { child } => ended_command = Some(child),
+                    Demand::Next | Demand::Now => wanted = Some(demand),
                 }
             }
             if self.tracer.read_messages(|kind, bytes| self.directory.learn(kind, bytes)) {
@@ -98,7 +115,7 @@ impl Sampler {
             }
             let now = Instant::now();
             let due = match wanted {
-                Some(Demand::Next) if !is_stopping => self.schedule.due,
+                Some(Demand::Next) if !is_stopping && ended_command.is_none() => self.schedule.due,
                 Some(_) => Some(now),
                 None => None,
             };
@@ -106,11 +123,13 @@ impl Sampler {
                 self.window.as_ref().map(|window| window.due).filter(|_| due.is_some());
             let poll_due = self.monitor.poll_period().map(|period| polled_at + period);
             if due.is_some_and(|due| due <= now) {
-                if let Some(Demand::Now { child: Some(pid) }) = wanted {
+                if let Some(Some(pid)) = ended_command {
                     self.await_exit(pid)?;
                 }
-                let is_on_demand = matches!(wanted, Some(Demand::Now { .. }));
-                let period = self.end_interval(is_stopping, is_on_demand)?;
+                let ends_command = ended_command.take().is_some();
+                let is_on_demand = ends_command || matches!(wanted, Some(Demand::Now));
+                let period =
+                    Period { ends_command, ..self.end_interval(is_stopping, is_on_demand)? };
                 if is_on_demand {
                     self.tracer.begin_tree()?;
                 }
@@ -128,6 +147,7 @@ impl Sampler {
                 self.cut(Ending::Continues, Ending::Continues, |_| {})?;
             } else if poll_due.is_some_and(|due| due <= now) {
                 self.monitor.poll();
+                self.whole.iter_mut().for_each(|whole| whole.monitor.poll());
                 polled_at = now;
             } else {
                 let wake = [due, window_due, poll_due]
@@ -170,6 +190,10 @@ impl Sampler {
         if let Some(Window { plan, tally, .. }) = &mut self.window {
             tally.add(&epoch, of_window, plan, |who| self.directory.name(who));
         }
+        if let Some(Whole { tally, .. }) = &mut self.whole {
+            let ending = if self.is_ending_whole { of_interval } else { Ending::Continues };
+            tally.add(&epoch, ending, &self.plan, |who| self.directory.name(who));
+        }
         Ok(())
     }
 
@@ -191,10 +215,14 @@ impl Sampler {
 
     fn end_interval(&mut self, is_stopping: bool, is_on_demand: bool) -> Result<Period> {
         let now = Instant::now();
+        if is_on_demand {
+            self.schedule.restart(now);
+        }
         let is_last = self.schedule.advance(now) | is_stopping;
         let settles = self.schedule.settles(now) || is_last || is_on_demand;
         let mut hardware = Delta::default();
         let ending = if settles { Ending::Settles } else { Ending::Ends };
+        self.is_ending_whole = is_on_demand;
         self.cut(ending, Ending::Ends, |monitor| hardware = monitor.sample())?;
         if self.tracer.online() != self.monitored {
             self.monitored = self.tracer.online();
@@ -204,8 +232,25 @@ impl Sampler {
         let (last_window, tally) = (self.end_window().map(Box::new), self.tally.take());
         self.sample_quotas(&tally);
         let quotas = std::mem::take(&mut self.throttling);
-        let zones = if self.plan.only_tree { self.tracer.take_zones()? } else { Vec::new() };
-        Ok(Period { hardware, zones, is_last, last_window, ..self.period(tally, quotas) })
+        let has_zones = self.plan.only_tree && is_on_demand;
+        let zones = if has_zones { self.tracer.take_zones()? } else { Vec::new() };
+        let mut period =
+            Period { hardware, zones, is_last, last_window, ..self.period(tally, quotas) };
+        period.whole = self.add_to_whole(&mut period).map(Box::new);
+        Ok(period)
+    }
+
+    /// Returns the whole if `interval` ends it.
+    fn add_to_whole(&mut self, interval: &mut Period) -> Option<Period> {
+        let whole = self.whole.as_mut()?;
+        add_throttling(&mut whole.throttling, &interval.quotas);
+        if !self.is_ending_whole {
+            whole.monitor.poll();
+            return None;
+        }
+        let (hardware, zones) = (whole.monitor.sample(), std::mem::take(&mut interval.zones));
+        let (tally, quotas) = (whole.tally.take(), std::mem::take(&mut whole.throttling));
+        Some(Period { hardware, zones, ..self.period(tally, quotas) })
     }
 
     /// Takes the window that a cut has just ended.
@@ -227,6 +272,8 @@ impl Sampler {
             is_last: false,
             is_window: false,
             last_window: None,
+            ends_command: false,
+            whole: None,
         }
     }
 
@@ -241,9 +288,13 @@ impl Sampler {
         let paths: BTreeSet<&str> =
             cgroups.filter_map(|cgroup| cgroup.cpu_path.as_deref()).collect();
         let quotas = self.quotas.sample(&Vec::from_iter(paths));
-        for (path, quota) in &quotas {
-            self.throttling.entry(path.clone()).and_modify(|sum| sum.add(quota)).or_insert(*quota);
-        }
+        add_throttling(&mut self.throttling, &quotas);
         quotas
+    }
+}
+
+fn add_throttling(sums: &mut HashMap<String, Quota>, quotas: &HashMap<String, Quota>) {
+    for (path, quota) in quotas {
+        sums.entry(path.clone()).and_modify(|sum| sum.add(quota)).or_insert(*quota);
     }
 }

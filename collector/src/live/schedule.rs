@@ -65,6 +65,11 @@ impl Schedule {
         self.count == Some(0) || self.end.is_some_and(|end| now >= end)
     }
 
+    /// Begins a new beat, for another command.
+    pub fn restart(&mut self, now: Instant) {
+        self.began = now;
+    }
+
     /// Intervals keep to the beat that they started on, and skip a beat that would come too soon.
     fn plan(&mut self, now: Instant) {
         self.due = self.interval.map(|interval| {

@@ -8,7 +8,7 @@ use procfreq_common::IDLE_STATES;
 
 use super::Options;
 use super::names::Directory;
-use super::sampler::{Sampler, Window};
+use super::sampler::{Sampler, Whole, Window};
 use super::schedule::Schedule;
 use super::wall::WallClock;
 use crate::cgroup::{Names, Quotas};
@@ -119,6 +119,8 @@ pub fn attach(options: Options) -> Result<(Sampler, Start, Context)> {
         plan,
         tally: Tally::default(),
         window: None,
+        whole: None,
+        is_ending_whole: false,
         directory,
         throttling: Default::default(),
         quotas,
@@ -134,6 +136,11 @@ pub fn attach(options: Options) -> Result<(Sampler, Start, Context)> {
         plan: sampler.plan.for_windows(),
         tally: Tally::starting_at(began),
         due: sampler.schedule.epoch_due,
+    });
+    sampler.whole = (only_tree && interval.is_some()).then(|| {
+        let mut monitor = Monitor::open(&sampler.root, &sampler.monitored);
+        monitor.rebase();
+        Whole { tally: Tally::starting_at(began), monitor, throttling: Default::default() }
     });
     Ok((sampler, start, context))
 }

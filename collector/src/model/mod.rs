@@ -17,6 +17,7 @@ pub mod records;
 pub mod tally;
 mod task;
 mod waits;
+mod wall_time;
 pub mod zones;
 
 /// Adds a struct of counts to another, field by field.

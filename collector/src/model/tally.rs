@@ -18,6 +18,7 @@ use super::names::{Cgroup, Named};
 use super::parts::{self, Part};
 use super::task::Task;
 use super::waits::Waits;
+use super::wall_time::WallSamples;
 use crate::record::{Filter, Notice, RowKind};
 use crate::units::{CpuId, Nanos};
 
@@ -100,6 +101,8 @@ pub struct Tally {
     pub waits: Waits,
     /// The descendants of procfreq.
     pub tree: Account,
+    /// When which of them were active.
+    pub wall: WallSamples,
     /// The run time of tasks past [`MAX_TASKS`], and how many there were.
     pub turned_away: (Nanos, u64),
     /// The processes among those that have exited.
@@ -161,6 +164,9 @@ impl Tally {
         let gathered = parts::gather(epoch, plan, self.bounds, name);
         self.add_books(epoch, &gathered.by_cpu);
         self.waits.add(&gathered, epoch, plan, self.length().0);
+        if plan.only_tree {
+            self.wall.add_tree(&gathered, epoch, plan.by_thread);
+        }
         if ending != Ending::Continues {
             self.waits.finish(plan, self.length().0);
         }

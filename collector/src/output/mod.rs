@@ -1,6 +1,7 @@
 //! Turns records into text. Nothing here sees the kernel or the hardware.
 
 pub mod columns;
+pub mod command;
 pub mod cpus;
 pub mod fields;
 pub mod grid;

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use super::HostReport;
 use super::compare::signed;
 use crate::analysis::write_findings;
+use crate::output::command::write_command;
 use crate::output::grid::{Align, Grid};
 use crate::output::json::JsonLines;
-use crate::output::prose::{describe, write_command};
+use crate::output::prose::describe;
 use crate::output::table::{ABSENT, Table, percent};
 use crate::output::text::plain;
 use crate::record::{Comparison, Record, Timestamp, Verdict, WallChange};
@@ -59,7 +60,7 @@ impl HostReport {
         }
         match &self.commands[..] {
             [] => {}
-            [command] => write_command(out, command)?,
+            [command] => write_command(out, command, table.width)?,
             commands => writeln!(out, "The rows are from {} commands.", commands.len())?,
         }
         writeln!(out)?;

@@ -1,6 +1,5 @@
 //! Runs a command as if procfreq were not there: same user, limits, streams and signals.
 
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -22,7 +21,7 @@ pub struct Launcher {
     sudoer: Option<Sudoer>,
     open_files: Rlimit,
     /// They are caught as the first command begins. One that comes earlier ends procfreq.
-    signals: Cell<Option<Signals>>,
+    signals: Option<Signals>,
 }
 
 /// A command that has ended.
@@ -40,20 +39,10 @@ fn check(status: i32) -> io::Result<i32> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
 }
 
-impl Default for Launcher {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl Launcher {
     /// Call it before other threads start, and before the limit on open files is raised.
-    pub fn new() -> Self {
-        Self {
-            sudoer: Sudoer::find(),
-            open_files: getrlimit(Resource::Nofile),
-            signals: Cell::new(None),
-        }
+    pub fn for_invoker() -> Self {
+        Self { sudoer: Sudoer::find(), open_files: getrlimit(Resource::Nofile), signals: None }
     }
 
     /// The user that the command runs as, if that is not ours.
@@ -61,7 +50,11 @@ impl Launcher {
         self.sudoer.as_ref().map(|sudoer| sudoer.uid)
     }
 
-    pub fn run(&self, words: &[OsString], environment: &[(&str, OsString)]) -> io::Result<Ended> {
+    pub fn run(
+        &mut self,
+        words: &[OsString],
+        environment: &[(&str, OsString)],
+    ) -> io::Result<Ended> {
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
@@ -94,7 +87,7 @@ impl Launcher {
         let ended = child.and_then(|child| wait(child.id(), began, &mut signals));
         // Signals must end procfreq again, in case its output is stuck.
         signals.set_released(true);
-        self.signals.set(Some(signals));
+        self.signals = Some(signals);
         ended
     }
 }

@@ -3,6 +3,7 @@
 mod host;
 mod rows;
 mod waits;
+mod wall;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use procfreq_common::{IDLE_STATES, ZoneKey, ZoneSums, lost};
 use procfreq_zones::protocol::Ledger;
 
+pub(super) use self::waits::reason_of;
 use super::account::Account;
 use super::names::Quota;
 use super::tally::{Plan, Tally};
