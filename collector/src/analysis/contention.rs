@@ -198,10 +198,13 @@ fn takes_turns(scene: &Scene, victim: usize, behind: &Behind) -> bool {
         reaches(waits.map(|(wait, _)| wait.wait_ns).sum(), 25, behind.time)
     };
     let is_request_loop = holder == victim || scene.subjects[holder].requests() >= behind.count / 4;
+    let [own, other] = [victim, holder].map(|place| &scene.subjects[place]);
+    let are_steps_of_a_script =
+        own.has_exits() && other.has_exits() && own.row.cgroup.cgroup == other.row.cgroup.cgroup;
+    let are_partners =
+        || are_steps_of_a_script || sleeps_for(victim, holder) || sleeps_for(holder, victim);
     (each < HANDOVER && is_request_loop)
-        || (each < TIME_SLICE
-            && holder != victim
-            && (sleeps_for(victim, holder) || sleeps_for(holder, victim)))
+        || (each < TIME_SLICE && holder != victim && are_partners())
 }
 
 /// The CPUs on which a subject spent a twentieth of these waits or more.

@@ -146,7 +146,7 @@ impl Episode {
         });
         let is_its_crowding = kinds == (CpuContention, Stall)
             && self.subject == other.subject
-            && reaches(self.harm.cost(), 50, other.harm.cost());
+            && reaches(self.during, 50, other.during);
         // Two that are each the other's culprit must not both go unsaid.
         let is_victim =
             self.culprit_to.is_none_or(|(_, cost)| !reaches(cost, 50, self.harm.cost()));
@@ -154,6 +154,11 @@ impl Episode {
             && other.first < self.last
             && (is_its_crowding
                 || (matches!(kinds.0, CpuContention | Stall) && is_its_culprit && is_victim))
+    }
+
+    /// Whether it was met in the latest second, and may yet become a finding.
+    pub fn is_brewing(&self, now: Nanos) -> bool {
+        !self.is_found && self.last == now
     }
 
     pub fn was_written(&self) -> bool {

@@ -157,7 +157,12 @@ impl Analysis {
             self.judge_pending();
         }
         let span = self.span;
-        let mut news = self.tell(&is_chosen, |episode| episode.is_due(span, is_last));
+        // A log cannot take a symptom back, so that waits to see if its cause becomes a finding.
+        let is_early = |episode: &Episode| {
+            let mut causes = self.open.values().filter(|other| other.is_brewing(span));
+            !is_last && !episode.is_over(span) && causes.any(|cause| cause.explains(episode))
+        };
+        let mut news = self.tell(&is_chosen, |it| it.is_due(span, is_last) && !is_early(it));
         for (episode, place) in self.closed.iter_mut().zip(self.open.len()..) {
             if news.binary_search_by_key(&place, |(told, _)| *told).is_err() {
                 episode.settle();

@@ -68,7 +68,9 @@ impl Stalls {
                 blame.add(Blame::of(holder, behind.waits[0], time.min(behind.time)));
             }
             blame.add_cpus(cpus_of(subject, &parts));
-            (Self { count, longest, blame }, parts)
+            // A wait behind several holders is longer than any one's part.
+            let whole = usage.runq_max_ns.unwrap_or_default().min(blame.total);
+            (Self { count, longest: longest.max(whole), blame }, parts)
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::pipelines::stage::parse_lines;
 /// A shared host can really do these to any drill.
 const WEATHER: [&str; 3] = ["steal", "low_frequency", "smi"];
 
-/// The findings about a drill's own programs, and about the whole host.
+/// The findings about a drill's own programs and the whole host, unless they blame a stranger.
 pub struct Findings(Vec<Value>);
 
 impl Stage {
@@ -31,11 +31,13 @@ impl Stage {
         }
         let mut findings = Vec::new();
         for finding in latest.into_values() {
-            let is_ours = finding["comm"].as_str().is_none_or(|comm| names.contains(&comm))
+            let is_staged = |key| finding[key].as_str().is_none_or(|comm| names.contains(&comm));
+            let is_ours = is_staged("comm")
+                && is_staged("culprit_comm")
                 && !WEATHER.contains(&text(&finding, "kind"));
             let mark = if is_ours { "" } else { "(not staged) " };
             let (kind, message) = (text(&finding, "kind"), text(&finding, "message"));
-            self.answers += &format!("{mark}{kind}: {message}\n");
+            self.answers += &format!("{mark}{kind}: {}\n", message.escape_debug());
             findings.extend(is_ours.then_some(finding));
         }
         Ok(Findings(findings))

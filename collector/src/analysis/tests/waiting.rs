@@ -74,6 +74,13 @@ fn a_job_that_yields_and_a_request_loop_are_healthy() {
 }
 
 #[test]
+fn the_steps_of_a_script_take_turns() {
+    let step = |pid, comm: &str| task(pid, 4, 3, json!({"comm": comm, "exited": true}));
+    let rows = (1..100).flat_map(|pid| [step(pid, "ls"), step(100 + pid, "sort")]);
+    expect([second(Vec::from_iter(rows), [behind(101, 1, 300, 200, NONE)])], &[]);
+}
+
+#[test]
 fn a_build_gets_one_finding() {
     let short = |pids: std::ops::Range<u32>, comm: &'static str, run, wait| {
         pids.map(move |pid| task(pid, run, wait, json!({"comm": comm, "exited": true, "ppid": 1})))
