@@ -17,6 +17,8 @@ use crate::units::{CpuId, Nanos};
 const HANDOVER: Nanos = millis(1);
 /// A task that sleeps until its partner is ready loses nothing by waiting a time slice behind it.
 const TIME_SLICE: Nanos = millis(5);
+/// A bound of `runq_hist`. Waking a task and switching to it takes less.
+const SWITCH_US: u64 = 128;
 /// In a recording without waits, a shorter mean wait is taken for idle CPUs waking up.
 const WAKEUP: Nanos = Nanos(200_000);
 
@@ -165,10 +167,9 @@ fn harmful<'a>(scene: &'a Scene, victim: usize, loaded_cpus: &[CpuId]) -> Vec<Be
             && holder.is_some_and(|holder| {
                 scene.subjects[holder].row.cgroup.cgroup == subject.row.cgroup.cgroup
             });
-        let is_hog =
-            is_favoured(wait) || holder.is_some_and(|holder| computes(&scene.subjects[holder]));
         let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
-        let is_interrupts = !is_hog && cpu.is_some_and(|cpu| loaded_cpus.contains(&cpu));
+        let is_interrupts = cpu.is_some_and(|cpu| loaded_cpus.contains(&cpu))
+            && !is_behind_hog(scene, wait, holder);
         if !yields && !is_quota && !is_interrupts {
             by_holder.entry(holder).or_default().push(wait);
         }
@@ -182,8 +183,25 @@ fn harmful<'a>(scene: &'a Scene, victim: usize, loaded_cpus: &[CpuId]) -> Vec<Be
 }
 
 /// Whether it spends its time on its own work, and not in the kernel.
-fn computes(subject: &Subject) -> bool {
+pub fn computes(subject: &Subject) -> bool {
     subject.row.usage.user_ns.is_some_and(|user| reaches(user, 75, subject.run()))
+}
+
+pub fn is_behind_hog(scene: &Scene, wait: &Wait, holder: Option<usize>) -> bool {
+    is_favoured(wait) || holder.is_some_and(|holder| computes(&scene.subjects[holder]))
+}
+
+/// The most that a subject can have lost in waits that took longer than a switch does. A task that
+/// preempts another at each wakeup waits for it thousands of times a second, and is not held up.
+fn beyond_switching(subject: &Subject, others: &[&Behind]) -> Option<Nanos> {
+    let hist = Some(&subject.row.usage.runq_hist).filter(|hist| !hist.is_empty())?;
+    let ended = hist
+        .range(SWITCH_US + 1..)
+        .map(|(&bound, &count)| Nanos(bound.saturating_mul(count).saturating_mul(1_000)));
+    // The longest may still be open, and so be in no bucket.
+    let waits = others.iter().flat_map(|behind| &behind.waits);
+    let rest = waits.map(|wait| if is_favoured(wait) { wait.wait_ns } else { wait.wait_max_ns });
+    Some(ended.chain(rest).sum())
 }
 
 /// Whether the two work on the same requests, so that one runs when the other has to wait anyway.
@@ -239,7 +257,8 @@ impl Contention {
             let held = holder(behind).and_then(|holder| holder.row.usage.run_ns);
             behind.time.min(held.unwrap_or(behind.time))
         };
-        let lost = others.iter().map(|behind| lost_to(behind)).sum();
+        let lost: Nanos = others.iter().map(|behind| lost_to(behind)).sum();
+        let lost = lost.min(beyond_switching(subject, others).unwrap_or(lost));
         let is_long = |behind: &&&Behind| mean(behind.time, behind.count) >= LONG_PART;
         let in_long_waits = others.iter().filter(is_long).map(|behind| lost_to(behind)).sum();
         // A few long waits are stalls, until they fill much of the time.

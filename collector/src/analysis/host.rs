@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::contention::can_suffer;
+use super::contention::{can_suffer, computes, is_behind_hog};
 use super::harm::{Harm, Loss, Verdict};
 use super::reaches;
 use super::subject::Scene;
@@ -18,13 +18,16 @@ use crate::units::{CpuId, Nanos};
 const SMI_ESTIMATE: Nanos = Nanos(150_000);
 /// Healthy firmware takes one now and then.
 const MIN_SMIS: u64 = 3;
+/// Over loopback, a saturated request loop spends up to about 35 % of a CPU in soft interrupts, and
+/// one with a connection for each request 40 to 50 %.
+const LOADED_PERCENT: u64 = 38;
 const MAX_WAITERS: usize = 8;
 
 fn of_host<'a>(harm: impl Into<Harm>) -> Verdict<'a> {
     Verdict::new(RowId::new(RowKind::Cgroup, "the host"), harm, Vec::new())
 }
 
-/// Interrupt work that takes much of a CPU for which tasks queue.
+/// Interrupt work that takes much of a CPU while tasks queue.
 #[derive(Clone, Debug, Default)]
 pub struct InterruptLoad {
     cpus: BTreeSet<CpuId>,
@@ -40,33 +43,33 @@ impl InterruptLoad {
     /// Also returns those CPUs.
     pub fn judge<'a>(scene: &'a Scene) -> Option<(Verdict<'a>, Vec<CpuId>)> {
         let work = |cpu: &Cpu| cpu.irq_ns.unwrap_or_default() + cpu.softirq_ns.unwrap_or_default();
-        let busy = scene.interval.cpus.iter().filter(|cpu| reaches(work(cpu), 30, scene.length));
-        let mut queues = BTreeMap::from_iter(busy.map(|cpu| (cpu.cpu, (cpu, Vec::new()))));
-        for subject in scene.subjects.iter().filter(|subject| can_suffer(subject)) {
-            for wait in subject.waits_in(Reason::Cpu) {
-                let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
-                if let Some((_, queue)) = cpu.and_then(|cpu| queues.get_mut(&cpu)) {
-                    queue.push((subject, wait));
+        let loaded = scene
+            .interval
+            .cpus
+            .iter()
+            .filter(|cpu| reaches(work(cpu), LOADED_PERCENT, scene.length));
+        loaded.clone().next()?;
+        // A server's workers often queue on another CPU than the one that takes its interrupts.
+        let (mut waits, mut waiters) = (Vec::new(), Vec::new());
+        for subject in scene.subjects.iter().filter(|it| can_suffer(it) && !computes(it)) {
+            for &(wait, holder) in &subject.waits {
+                if wait.reason == Reason::Cpu && !is_behind_hog(scene, wait, holder) {
+                    waits.push(wait);
+                    waiters.push((title(&subject.row), wait.wait_ns));
                 }
             }
         }
-        // A client and a server that take turns on one CPU have one of them waiting at most.
-        queues.retain(|_, (_, queue)| {
-            reaches(queue.iter().map(|(_, wait)| wait.wait_ns).sum(), 100, scene.length)
+        let mut load = Self::default();
+        load.add(Self {
+            cpus: loaded.clone().map(|cpu| cpu.cpu).collect(),
+            hard: loaded.clone().filter_map(|cpu| cpu.irq_ns).sum(),
+            soft: loaded.clone().filter_map(|cpu| cpu.softirq_ns).sum(),
+            capacity: loaded.map(|_| scene.length).sum(),
+            waiters,
         });
-        let (mut load, mut waits) = (Self::default(), Vec::new());
-        for (cpu, queue) in queues.values() {
-            waits.extend(queue.iter().map(|(_, wait)| *wait));
-            load.add(Self {
-                cpus: [cpu.cpu].into(),
-                hard: cpu.irq_ns.unwrap_or_default(),
-                soft: cpu.softirq_ns.unwrap_or_default(),
-                capacity: scene.length,
-                waiters: queue.iter().map(|(who, wait)| (title(&who.row), wait.wait_ns)).collect(),
-            });
-        }
-        (!queues.is_empty())
-            .then(|| (Verdict { waits, ..of_host(load) }, queues.into_keys().collect()))
+        let cpus = Vec::from_iter(load.cpus.iter().copied());
+        reaches(waits.iter().map(|wait| wait.wait_ns).sum(), 15, scene.length)
+            .then(|| (Verdict { waits, ..of_host(load) }, cpus))
     }
 }
 
@@ -98,7 +101,7 @@ impl Loss for InterruptLoad {
         let waiters = self.waiters.iter().take(2).filter(|it| reaches(it.1, 20, self.waiters[0].1));
         let waiters = Vec::from_iter(waiters.map(|(name, time)| format!("{name} waited {time}")));
         format!(
-            "Interrupt work, mostly {kind}, took {} of CPU{plural} {cpus} for {during}, while {} there.",
+            "Interrupt work, mostly {kind}, took {} of CPU{plural} {cpus} for {during}, while {} for a CPU.",
             percent(self.cost(), self.capacity),
             waiters.join(" and ")
         )

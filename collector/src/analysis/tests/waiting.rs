@@ -74,6 +74,19 @@ fn a_job_that_yields_and_a_request_loop_are_healthy() {
 }
 
 #[test]
+fn preempting_a_batch_job_at_each_wakeup_is_no_contention() {
+    let beside_batch = |hist| {
+        let server = task(1, 500, 400, json!({"wakeups": 25_000, "runq_hist": hist}));
+        [second([server, task(2, 500, 0, NONE)], [behind(1, 2, 400, 25_000, NONE)])]
+    };
+    expect(beside_batch(json!({"16": 24_998, "4096": 2})), &[]);
+    expect(
+        beside_batch(json!({"2": 24_900, "4096": 100})),
+        &[(CpuContention, 400, Some(1), Some(2))],
+    );
+}
+
+#[test]
 fn the_steps_of_a_script_take_turns() {
     let step = |pid, comm: &str| task(pid, 4, 3, json!({"comm": comm, "exited": true}));
     let rows = (1..100).flat_map(|pid| [step(pid, "ls"), step(100 + pid, "sort")]);
@@ -173,7 +186,7 @@ fn workers_that_queue_behind_interrupts_do_not_blame_each_other() {
     interval.cpus.push(record(json!({"cpu": 0, "softirq_ns": 460}), NONE));
     assert_eq!(
         expect([interval.clone()], &[(InterruptLoad, 460, None, None)]),
-        "Interrupt work, mostly soft interrupts, took 46% of CPU 0 for 1.00s, while web waited 1.80s there."
+        "Interrupt work, mostly soft interrupts, took 46% of CPU 0 for 1.00s, while web waited 1.80s for a CPU."
     );
     interval.waits = vec![behind(1, 2, 20, 600, NONE)];
     expect([interval], &[]);
