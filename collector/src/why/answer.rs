@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::Target;
 use super::phrases::{at_mhz, percent};
 use super::split::{Ending, Kind, Part, Split};
-use super::tasks::Tasks;
+use super::tasks::{Task, Tasks};
 use crate::record::{Reason, Timestamp, Wait};
 use crate::text::plain;
 use crate::units::Nanos;
@@ -82,7 +82,10 @@ impl Answer {
             ended.known().map(|time| format!(" to {}Z", time.time_of_day())).unwrap_or_default();
         narrator.answer.sentence = match (narrator.threads(split), ran) {
             (Some(count), Some(ran)) => {
-                format!("Over {span}{until}, {name} {ran}, and its {count} threads spent {chain}.")
+                format!(
+                    "Over {span}{until}, {name} {ran}, and its {} spent {chain}.",
+                    narrator.working(split, count)
+                )
             }
             _ if narrator.is_brief(split) => format!(
                 "Over {span}{until}, {name} was seen for {}, and spent {chain}.",
@@ -131,7 +134,7 @@ fn target_is_threads(target: &Target, split: &Split, tasks: &Tasks) -> bool {
 impl<'a> Narrator<'_, 'a> {
     fn tree(&mut self, split: &Split<'a>, depth: usize) {
         if let Some(count) = self.threads(split) {
-            self.answer.tree.push((depth, None, format!("of the time of {count} threads:")));
+            self.answer.tree.push((depth, None, format!("of {count} threads' worth of time:")));
         } else if self.is_brief(split) {
             self.answer.tree.push((
                 depth,
@@ -168,6 +171,19 @@ impl<'a> Narrator<'_, 'a> {
                 None,
                 format!("besides, threads at rest: {}", aside.join("; ")),
             ));
+        }
+    }
+
+    /// What to call the threads whose time amounts to that of `count`.
+    fn working(&self, split: &Split, count: f64) -> String {
+        let threads = |task: &Task| match task.who.tid {
+            Some(_) => 1,
+            None => task.row.and_then(|row| row.threads).unwrap_or(1),
+        };
+        match self.tasks.members(&split.tasks).map(|task| f64::from(threads(task))).sum::<f64>() {
+            all if all == count => format!("{count} threads"),
+            _ if split.aside.is_empty() => "threads".into(),
+            _ => "working threads".into(),
         }
     }
 

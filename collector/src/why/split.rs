@@ -271,7 +271,11 @@ impl<'s, 'a> Splitter<'s, 'a> {
 
     /// Whether it is one thread, all of whose sleeps are part of its work.
     fn is_working(&self, task: &Task) -> bool {
-        let waited = task.waits.iter().filter(|wait| is_work(wait)).map(|wait| wait.wait_ns);
+        let waited = task
+            .waits
+            .iter()
+            .filter(|wait| wait.reason.is_sleep() && is_work(wait))
+            .map(|wait| wait.wait_ns);
         let busy: Nanos = waited.chain(task.row.and_then(|row| row.usage.run_ns)).sum();
         is_one_thread(task) && busy.share_of(self.span) >= Some(WORKING_SHARE)
     }

@@ -70,7 +70,7 @@ impl<'a> Who<'a> {
         }
         match self.pid {
             Some(_) => {
-                self.pid == task.pid && agrees(self.key, task.key) && agrees(self.tid, task.tid)
+                self.pid == task.pid && agrees(self.tid, task.tid) && agrees(self.key, task.key)
             }
             None => {
                 let is_named = if self.program.is_some() {
