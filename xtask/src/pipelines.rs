@@ -7,6 +7,7 @@ mod logs;
 mod opensearch;
 mod prometheus;
 mod recordings;
+mod sizes;
 pub mod stage;
 mod tools;
 
@@ -55,6 +56,7 @@ pub fn run(args: Args) -> Result<()> {
     drop(spinner);
     files.push(recordings::other_types(&binary, &workload, folder)?);
     let recordings = Recordings::read(&binary, files)?;
+    sizes::print_lines(&recordings);
     std::thread::scope(|scope| {
         let opensearch = scope.spawn(|| OpenSearch::start(&tools.opensearch)?.check(&recordings));
         let clickhouse = clickhouse::check(&tools, &recordings);

@@ -35,7 +35,7 @@ impl Incident {
     pub fn stage(workload: &Path, folder: &Path) -> Result<Self> {
         let is_v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
         let top = Path::new(if is_v2 { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/cpu" });
-        let cgroups = top.join(format!("procfreq-{}-kubepods", std::process::id()));
+        let cgroups = top.join(format!("procfreq-{}", std::process::id()));
         let mut incident = Self { root: folder.join("host"), tasks: Vec::new(), cgroups };
         let [stalled, capped] = [incident.pod(STALLED_POD, 1)?, incident.pod(CAPPED_POD, 2)?];
         for name in ["sys", "proc"] {
@@ -43,8 +43,8 @@ impl Incident {
         }
         let limit = match is_v2 {
             true => {
-                "echo +cpu | tee ../../cgroup.subtree_control > ../cgroup.subtree_control
-                     echo $0 > cpu.max"
+                "for up in ../../../.. ../../.. ../.. ..; do echo +cpu > $up/cgroup.subtree_control; done
+                 echo $0 > cpu.max"
             }
             false => "echo $0 > cpu.cfs_quota_us",
         };
@@ -70,11 +70,11 @@ impl Incident {
         Ok(incident)
     }
 
-    /// Makes what a kubelet would for a pod of the namespace `shop`, and returns its cgroup.
+    /// Makes what a kubelet would for a pod of the namespace `shop`, and returns its container's cgroup.
     fn pod(&self, name: &str, number: u8) -> Result<PathBuf> {
         let uid = format!("00000000-0000-4000-8000-{number:012}");
         fs::create_dir_all(self.root.join(format!("var/log/pods/shop_{name}_{uid}")))?;
-        let cgroup = self.cgroups.join(format!("pod{uid}"));
+        let cgroup = self.cgroups.join(format!("kubepods-burstable.slice/kubepods-burstable-pod{}.slice/cri-containerd-{number:064}.scope", uid.replace('-', "_")));
         as_root("mkdir").arg("-p").arg(&cgroup).run()?;
         Ok(cgroup)
     }

@@ -35,6 +35,7 @@ pub fn check_page(tools: &Tools, address: &str) -> Result<()> {
         .run()?;
     let series = page.lines().filter(|line| !line.starts_with('#')).count();
     eprintln!("promtool: {series} series pass");
+    super::sizes::print_series(&page);
     Ok(())
 }
 
