@@ -15,7 +15,7 @@ use crate::shell::{Run, as_root};
 const ROTATIONS: usize = 3;
 
 /// A rotation is most dangerous once procfreq has chosen the file for an interval, and before it
-/// has written that. strace holds each write back, so that nearly every moment is such a one.
+/// has written that. strace holds each write to the log back, so that nearly every moment is such a one.
 pub fn check(tools: &Tools, binary: &Path, folder: &Path) -> Result<()> {
     let log = folder.join("procfreq.jsonl");
     let rsyslog = Rsyslog::start(tools, folder)?;
@@ -23,7 +23,7 @@ pub fn check(tools: &Tools, binary: &Path, folder: &Path) -> Result<()> {
     // As the service has its group from the unit, and the first file's mode from the unit's `touch`.
     slowed.arg(format!("--regid={}", folder.metadata()?.gid())).arg("--clear-groups");
     slowed.args(["strace", "-Df", "--seccomp-bpf", "-o/dev/null", "-etrace=write"]);
-    slowed.arg("-einject=write:delay_enter=400ms").arg(binary);
+    slowed.args(["-einject=write:delay_enter=600ms", "-P"]).args([&log, binary]);
     let collector = collect(&mut slowed, &log, &["-i", "10ms", "--by=comm"])?;
     fs::set_permissions(&log, PermissionsExt::from_mode(0o640))?;
 
