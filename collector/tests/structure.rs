@@ -63,6 +63,7 @@ fn the_clickhouse_table_has_a_column_of_the_right_type_for_each_key() {
         let kind = match &column[2] {
             "Int" => "integer",
             "UInt" if key["minimum"] == 0 => "integer",
+            "String" if column[1] == *"evidence" => "object",
             "String" | "DateTime" => "string",
             "Bool" => "boolean",
             "Map" => "object",
@@ -74,9 +75,7 @@ fn the_clickhouse_table_has_a_column_of_the_right_type_for_each_key() {
     // An export must hold all that a report reads, which is every type of record but these two.
     let records = JSON_SCHEMA["$defs"].as_object().unwrap();
     for (_, record) in records.iter().filter(|(kind, _)| *kind != "zone" && *kind != "comparison") {
-        // A finding's evidence repeats time that other records hold.
-        for key in record["properties"].as_object().unwrap().keys().filter(|key| *key != "evidence")
-        {
+        for key in record["properties"].as_object().unwrap().keys() {
             let has_column = columns.iter().any(|column| column[1] == *key);
             assert!(has_column, "add a column for `{key}` to packaging/logs/clickhouse-table.sql");
         }

@@ -1,7 +1,6 @@
 -- One table for every type of record, from any number of hosts.
 -- A figure that was not measured is NULL, so that sums and averages skip it.
--- A missing name is the empty string. Only the `evidence` of a finding, and some keys of `zone` and
--- `comparison`, have no column.
+-- A missing name is the empty string. Only `zone` and `comparison` have keys without a column.
 CREATE TABLE IF NOT EXISTS procfreq
 (
     ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD),
@@ -150,6 +149,7 @@ CREATE TABLE IF NOT EXISTS procfreq
 
     kind LowCardinality(String),
     cost_ns Nullable(UInt64),
+    evidence String CODEC(ZSTD),
     began_at String,
     ended_at String,
     culprit_pid Nullable(UInt64),

@@ -191,6 +191,12 @@ fn tidy(value: &mut Value, schema: &Value) -> bool {
                 return tidy(value, schema);
             }
         }
+        // ClickHouse keeps a nested object as its text.
+        (Value::String(text), Some("object")) => {
+            if let Ok(inner @ Value::Object(_)) = text.parse() {
+                *value = inner;
+            }
+        }
         (Value::Number(number), _) if number.is_f64() => match number.as_f64().filter(is_whole) {
             Some(whole) if whole < 0.0 => *value = (whole as i64).into(),
             Some(whole) => *value = (whole as u64).into(),

@@ -4,7 +4,7 @@
 set -eu
 bin=$PWD/bin
 image=$(sed -n 's/^ *image: //p' packaging/container/daemonset.yaml)
-mkdir -p /run/cluster /etc/cni/net.d /root/.kube
+mkdir -p /run/cluster/cni /root/.kube
 cd /run/cluster
 start() {
     program=$1
@@ -14,7 +14,7 @@ start() {
 
 # The kubelet refuses a loopback address as the node's.
 busybox ip address add 192.0.2.1/32 dev lo
-cat > /etc/cni/net.d/pods.conflist <<'END'
+cat > cni/pods.conflist <<'END'
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [
   {"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}
 ]}
@@ -23,7 +23,7 @@ cat > /etc/containerd/config.toml <<'END'
 version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/busybox:latest"
-cni.bin_dir = "/usr/lib/cni"
+cni = {bin_dir = "/usr/lib/cni", conf_dir = "/run/cluster/cni"}
 containerd.runtimes.runc = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgroup = true}}
 END
 systemctl restart containerd
@@ -61,7 +61,8 @@ start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0
     --advertise-address=192.0.2.1 --cert-dir=. --token-auth-file=tokens.csv \
     --service-cluster-ip-range=203.0.113.0/24 --service-account-issuer=https://guest \
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
-    --kubelet-preferred-address-types=InternalIP --enable-priority-and-fairness=false
+    --kubelet-preferred-address-types=InternalIP --enable-priority-and-fairness=false \
+    --watch-cache=false
 for _ in $(seq 100); do
     sleep 3
     if kubectl --kubeconfig=$config get --raw /readyz; then break; fi

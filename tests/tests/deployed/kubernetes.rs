@@ -69,5 +69,8 @@ fn kubernetes_runs_the_daemonset_and_it_names_a_throttled_pod() {
     let is_web = |row: &procfreq_tests::Record| row["pod"] == "web-0";
     assert!(chosen.of_type("process").all(is_web), "{chosen:?}");
     assert!(chosen.of_type("process").any(|row| row["container_id"] == id), "{chosen:?}");
+    for answer in [inside("why --root /host web-0"), sh("$PROCFREQ why web-0 - < /tmp/pod.jsonl")] {
+        assert!(answer.contains("quota"), "{answer}");
+    }
     assert_eq!(own(".status.containerStatuses[0].restartCount"), "0");
 }

@@ -24,7 +24,13 @@ pub fn check(tools: &Tools, binary: &Path, folder: &Path) -> Result<()> {
     slowed.arg(format!("--regid={}", folder.metadata()?.gid())).arg("--clear-groups");
     slowed.args(["strace", "-Df", "--seccomp-bpf", "-o/dev/null", "-etrace=write"]);
     slowed.args(["-einject=write:delay_enter=600ms", "-P"]).args([&log, binary]);
-    let collector = collect(&mut slowed, &log, &["-i", "10ms", "--by=comm"])?;
+    // This makes each line longer than rsyslog takes by default.
+    let long = format!("--label=long={}", "x".repeat(9000));
+    let collector = collect(
+        &mut slowed,
+        &log,
+        &["-i", "10ms", "--records=start,comm,summary", "--comm=31m", &long],
+    )?;
     fs::set_permissions(&log, PermissionsExt::from_mode(0o640))?;
 
     let mut written = Vec::new();
