@@ -66,6 +66,7 @@ fn the_clickhouse_table_has_a_column_of_the_right_type_for_each_key() {
             "String" if column[1] == *"evidence" => "object",
             "String" | "DateTime" => "string",
             "Bool" => "boolean",
+            "Float" => "number",
             "Map" => "object",
             "Array" => "array",
             _ => "another type",
