@@ -2,7 +2,9 @@
 
 use procfreq_common::{CpuRow, CpuState, Held, NO_ENTRY, Thread, pool};
 
-use crate::maps::{EVENT_COUNTS, HISTOGRAMS, HOLDERS, clear, config, copy, cpu, entry, opaque, store};
+use crate::maps::{
+    EVENT_COUNTS, HISTOGRAMS, HOLDERS, clear, config, copy, cpu, entry, opaque, store,
+};
 use crate::task::Task;
 use crate::{pools, programs, threads};
 

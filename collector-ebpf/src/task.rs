@@ -225,7 +225,7 @@ impl Task {
         let KernelCounts { user_ticks, system_ticks, .. } = self.counts();
         // In units of about a microsecond, so that the product fits.
         let (user, system) = (user_ticks >> 10, system_ticks >> 10);
-        who.system_share = (system * WHOLE_SHARE / ((user + system) | 1)) as u16;
+        who.system_share = (system * WHOLE_SHARE).checked_div(user + system).unwrap_or(0) as u16;
         who.threads = self.signal().get(config!(layout.signal_nr_threads));
         // A task can be reaped before its last switch. Then its IDs are gone, and its leader and
         // parent may be too, so the values from before must do.

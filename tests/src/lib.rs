@@ -2,6 +2,7 @@
 //!
 //! `cargo xtask test` names the programs in `PROCFREQ` and `PROCFREQ_WORKLOAD`.
 
+pub mod cgroup;
 mod recording;
 pub mod schema;
 pub mod seccomp;
@@ -20,6 +21,9 @@ pub use self::watch::Watch;
 pub use self::workload::{Workload, workload_path};
 
 pub const MS: u64 = 1_000_000;
+/// The most that it takes to get a woken task onto a queue. procfreq counts that as waiting, and the
+/// kernel's `schedstat` as sleep.
+pub const WAKEUP_DELIVERY: u64 = 10_000;
 
 fn program(variable: &str) -> PathBuf {
     std::env::var_os(variable)

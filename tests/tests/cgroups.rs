@@ -2,96 +2,17 @@
 
 mod reporting;
 
+use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use procfreq_tests::cgroup::{Cgroup, is_v2, release};
 use procfreq_tests::*;
 use reporting::report;
 use rustix::process::Signal;
 
 const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 const UID: &str = "2c48913c-b29f-11e7-9350-020968147796";
-
-/// A cgroup of the test's own. It must be dropped after its tasks and children.
-struct Cgroup {
-    path: String,
-    /// In the CPU controller's hierarchy and, on v1, in the one that counts CPU time.
-    folders: [PathBuf; 2],
-}
-
-fn is_v2() -> bool {
-    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
-}
-
-impl Cgroup {
-    fn new(name: &str) -> Self {
-        Self::at(format!("/procfreq-test-{}-{name}", std::process::id()))
-    }
-
-    fn child(&self, name: &str) -> Self {
-        Self::at(format!("{}/{name}", self.path))
-    }
-
-    fn at(path: String) -> Self {
-        let mounts = if is_v2() { ["", ""] } else { ["/cpu", "/cpuacct"] };
-        let folders = mounts.map(|mount| PathBuf::from(format!("/sys/fs/cgroup{mount}{path}")));
-        folders.iter().for_each(|folder| fs::create_dir_all(folder).expect("cgroups need root"));
-        Self { path, folders }
-    }
-
-    fn limit(&self, percent: u64) {
-        let folder = &self.folders[0];
-        if is_v2() && !folder.join("cpu.max").exists() {
-            fs::write(folder.with_file_name("cgroup.subtree_control"), "+cpu").unwrap();
-        }
-        let file = if is_v2() { "cpu.max" } else { "cpu.cfs_quota_us" };
-        fs::write(folder.join(file), (percent * 1000).to_string()).unwrap();
-    }
-
-    /// Starts a workload, stops it, and moves it in.
-    fn hold(&self, line: &str) -> Workload {
-        let workload = Workload::start(line);
-        signal(workload.pid(), Signal::STOP);
-        sleep_ms(50);
-        for folder in &self.folders {
-            fs::write(folder.join("cgroup.procs"), workload.pid().to_string()).unwrap();
-        }
-        workload
-    }
-
-    fn stat(&self, key: &str) -> u64 {
-        let stat = fs::read_to_string(self.folders[0].join("cpu.stat")).unwrap();
-        stat.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok()).unwrap()
-    }
-
-    fn usage_ns(&self) -> u64 {
-        let v1 = || fs::read_to_string(self.folders[1].join("cpuacct.usage")).unwrap();
-        if is_v2() { self.stat("usage_usec") * 1000 } else { v1().trim().parse().unwrap() }
-    }
-
-    fn throttled_ns(&self) -> u64 {
-        if is_v2() { self.stat("throttled_usec") * 1000 } else { self.stat("throttled_time") }
-    }
-
-    fn sum(&self, recording: &Recording, kind: &str, key: &str) -> u64 {
-        let rows = recording.of_type(kind).filter(|row| row["cgroup"] == self.path.as_str());
-        rows.map(|row| row[key].as_u64().unwrap_or(0)).sum()
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        self.folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
-    }
-}
-
-/// Lets stopped workloads run for a while, so that all they do lies inside a recording.
-fn release(workloads: &[&Workload], ms: u64) {
-    workloads.iter().for_each(|workload| signal(workload.pid(), Signal::CONT));
-    sleep_ms(ms);
-    workloads.iter().for_each(|workload| signal(workload.pid(), Signal::STOP));
-    sleep_ms(300);
-}
 
 #[test]
 fn cgroup_rows_agree_with_process_rows_and_with_the_kernel() {
@@ -138,6 +59,10 @@ fn an_ancestors_quota_is_throttling_and_not_contention() {
         assert_eq!(total["quota_pct"], 20);
         assert_time_near("throttled time", total.int("throttled_ns"), parent.throttled_ns(), 0.05);
         assert!(total.int("throttled_periods").abs_diff(parent.stat("nr_throttled")) <= 1);
+        assert!(total.int("quota_periods").abs_diff(parent.stat("nr_periods")) <= 2);
+        let waits = recording.of_type("wait").filter(|wait| wait["pid"] == limited.pid());
+        let for_quota = waits.filter(|wait| wait["reason"] == "quota").map(|it| it.int("wait_ns"));
+        assert_time_near("waits for the quota", for_quota.sum(), parent.throttled_ns(), 0.05);
         let findings: Vec<_> = totals.of_type("finding").collect();
         assert_eq!(findings[0]["kind"], "quota_throttling", "{findings:?}");
         assert_eq!(
@@ -201,4 +126,98 @@ fn a_pod_that_is_gone_by_the_end_of_the_interval_keeps_its_names() {
     let row = recording.one("cgroup");
     let names = ["cgroup", "container_id", "pod_uid", "pod_namespace", "pod"].map(|key| &row[key]);
     assert_eq!(names, [&path, ID, UID, "shop", "web-0"]);
+}
+
+#[test]
+fn time_stays_with_the_cgroup_of_the_thread_that_spent_it() {
+    timed(|| {
+        let parent = Cgroup::new("threads");
+        let [a, b] = ["a", "b"].map(|name| parent.child(name));
+        for group in [&a, &b].into_iter().filter(|_| is_v2()) {
+            fs::write(group.folders[0].join("cgroup.type"), "threaded").unwrap();
+        }
+        a.limit(50);
+        let process = b.hold("spinner-and-sleeper 60000");
+        let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
+        let mut ids =
+            threads.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap());
+        let spinner = ids.find(|&tid| tid != process.pid()).unwrap();
+        a.admit(if is_v2() { "cgroup.threads" } else { "tasks" }, spinner);
+
+        let watches = [&[][..], &["--cgroup", &a.path]].map(Watch::start);
+        release(&[&process], 1500);
+        let [all, filtered] = watches.map(Watch::stop);
+        all.assert_complete();
+        let own = |group: &Cgroup, recording, kind| {
+            group.sum(recording, kind, "run_ns") - group.sum(recording, kind, "steal_ns")
+        };
+        let by_cgroup = report(&all, &["--by", "cgroup"]);
+        for (recording, kind) in [(&all, "process"), (&filtered, "process"), (&by_cgroup, "cgroup")]
+        {
+            assert_time_near("the spinner's cgroup", own(&a, recording, kind), a.usage_ns(), 0.03);
+        }
+        assert!((1..own(&a, &all, "process") / 2).contains(&own(&b, &all, "process")));
+        let totals = report(&all, &["--pid", &process.pid().to_string()]);
+        assert_eq!(totals.one("process_total")["cgroup"], a.path.as_str());
+        let mut findings = totals.of_type("finding");
+        assert!(
+            findings.any(|it| it["kind"] == "quota_throttling" && it["cgroup"] == a.path.as_str())
+        );
+    });
+}
+
+/// They take more messages than the ring holds. `PROCFREQ_CGROUPS` sets another number.
+#[test]
+fn hundreds_of_cgroups_whose_tasks_never_run_are_all_named() {
+    let count = std::env::var("PROCFREQ_CGROUPS")
+        .map_or(if guest().is_some() { 30 } else { 1000 }, |it| it.parse().unwrap());
+    let top = Cgroup::new("many");
+    let nest = |number: u32| {
+        let first = top.child(&number.to_string());
+        let second = first.child("b");
+        let third = second.child("c");
+        let leaf = third.child("d");
+        let task = Workload::start("blocked 120000");
+        leaf.admit("cgroup.procs", task.pid());
+        // In the order in which they must be dropped.
+        (task, leaf, third, second, first)
+    };
+    let nests: Vec<_> = (0..count).map(nest).collect();
+    sleep_ms(100);
+    let recording = Watch::record(&["-i", "100ms", "-n", "1"]);
+    recording.assert_complete();
+    let paths: HashMap<u64, _> =
+        recording.of_type("process").map(|row| (row.int("pid"), &row["cgroup"])).collect();
+    for (task, leaf, ..) in &nests {
+        assert_eq!(paths[&task.pid().into()], leaf.path.as_str());
+    }
+}
+
+#[test]
+fn a_renamed_cgroup_has_its_new_path_and_keeps_its_quota() {
+    let mut group = Cgroup::new("before");
+    let moved = group.folders.clone().map(|it| it.with_extension("after"));
+    let rename = |from: &Path, to: &Path| {
+        fs::rename(from, to).or_else(|error| if to.exists() { Ok(()) } else { Err(error) })
+    };
+    if is_v2() {
+        // That is why procfreq follows renames only in version 1.
+        assert!(rename(&group.folders[0], &moved[0]).is_err());
+        return;
+    }
+    group.limit(20);
+    let spinner = group.hold("spin 60000");
+    let watch = Watch::start(&["-i", "300ms"]);
+    signal(spinner.pid(), Signal::CONT);
+    sleep_ms(900);
+    group.folders.iter().zip(&moved).for_each(|(from, to)| rename(from, to).unwrap());
+    (group.folders, group.path) = (moved, group.path.clone() + ".after");
+    sleep_ms(900);
+    let recording = watch.stop();
+    let rows = recording.rows_of(spinner.pid());
+    let last = rows[rows.len() - 2];
+    assert_eq!((&last["cgroup"], last.int("quota_pct")), (&group.path.as_str().into(), 20));
+    let periods: u64 = rows.iter().filter_map(|row| row["throttled_periods"].as_u64()).sum();
+    assert!(periods <= group.stat("nr_throttled"), "{rows:?}");
+    drop(spinner);
 }

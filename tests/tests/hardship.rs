@@ -121,10 +121,10 @@ fn page_faults() -> u64 {
 fn exits_that_are_lost_on_an_unobserved_cpu_are_counted() {
     let watch = Watch::start(&["-i", "100ms", "--cpu", "0", "--max-rows", "16"]);
     signal(watch.pid(), Signal::STOP);
-    Workload::start(&format!("forks 100 cpu={}", last_cpu())).finish();
+    Workload::start(&format!("forks 400 cpu={}", last_cpu())).finish();
     signal(watch.pid(), Signal::CONT);
     sleep_ms(200);
-    assert!(lost(&watch.stop(), "rows_full") >= 80);
+    assert!(lost(&watch.stop(), "rows_full") >= 330);
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub mod program;
 pub mod records;
 pub mod tally;
 mod task;
+#[cfg(test)]
+mod tests;
 mod waits;
 mod wall_time;
 pub mod zones;

@@ -173,6 +173,8 @@ impl Waits {
 
     /// Keeps the edges that get a record in an interval of `length`.
     pub fn finish(&mut self, plan: &Plan, length: u64) {
+        // A server with a thread for each request has only small edges, and a chain leads through them.
+        let length = if plan.all_sleepers { 0 } else { length };
         self.merge_small(|key, sum| !matters(key, sum, length));
         self.edges.retain(|key, sum| matters(key, sum, length));
         self.make_room(limit(plan), length);

@@ -1,10 +1,12 @@
 //! Loads whose behaviour is known, for tests and benchmarks.
 //!
-//! `workload KIND NUMBER... [cpu=N] [fifo=PRIORITY] [name=TEXT]`. Each prints `ready` once it is set
+//! `workload KIND NUMBER... [cpu=N] [fifo=PRIORITY] [nice=N] [name=TEXT]`.
+//! Each prints `ready` once it is set
 //! up, then its own measurements, and ends by itself.
 
 mod chain;
 mod clock;
+mod sleeps;
 mod switches;
 mod tasks;
 mod zones;
@@ -22,6 +24,7 @@ fn main() {
         match key {
             "cpu" => pin(value.parse().unwrap()),
             "fifo" => take_priority(value.parse().unwrap()),
+            "nice" => rustix::process::setpriority_process(None, value.parse().unwrap()).unwrap(),
             "name" => rename(value.as_bytes()),
             _ => panic!("no option {key}"),
         }
@@ -40,6 +43,11 @@ fn main() {
         ("yield", &[count]) => switches::yields(count),
         ("pipe", &[count]) => switches::pipes(count),
         ("chain", &[time]) => chain::run(&words[1], ms(time)),
+        ("sleep-in", &[time]) => sleeps::run(&words[1], ms(time)),
+        ("hop", &[time, threads]) => tasks::hop(ms(time), threads),
+        ("spinner-and-sleeper", &[time]) => tasks::spinner_and_sleeper(ms(time)),
+        ("vforks", &[count]) => tasks::vforks(count),
+        ("threads", &[count]) => tasks::threads(count),
         ("forks", &[count]) => tasks::forks(count),
         ("crowd", &[time, threads]) => tasks::crowd(ms(time), threads),
         ("faults", &[count]) => faults(count),

@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 use std::os::unix::process::CommandExt;
+use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use crate::{ready, rename, small_thread, spin_until};
+use crate::{pin, ready, rename, small_thread, spin_until};
 
 /// Children that may be alive at once.
 const IN_FLIGHT: u64 = 64;
@@ -20,9 +21,64 @@ pub fn forks(count: u64) {
                 libc::_exit(0);
             }
             if n >= IN_FLIGHT {
-                libc::wait(std::ptr::null_mut());
+                libc::wait(null_mut());
             }
         }
+    }
+}
+
+/// Starts children that exit at once, one at a time. Prints the nanoseconds that each took.
+pub fn vforks(count: u64) {
+    extern "C" fn leave(_: *mut c_void) -> i32 {
+        0
+    }
+    let mut stack = vec![0u128; 1024];
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child has a stack of its own, touches nothing, and is gone before the next starts.
+    time_each(count, || unsafe {
+        assert!(libc::clone(leave, stack.as_mut_ptr_range().end.cast(), flags, null_mut()) > 0);
+        libc::wait(null_mut());
+    });
+}
+
+/// The same with threads.
+pub fn threads(count: u64) {
+    time_each(count, || small_thread(|| {}).join().unwrap());
+}
+
+pub fn time_each(count: u64, mut action: impl FnMut()) {
+    ready();
+    let began = Instant::now();
+    (0..count).for_each(|_| action());
+    println!("{}", began.elapsed().as_nanos() / u128::from(count));
+}
+
+/// Threads that keep moving between CPUs 0 and 1.
+pub fn hop(time: Duration, threads: u64) {
+    let start = std::sync::Arc::new(std::sync::Barrier::new(threads as usize + 1));
+    let hopper = move |start: std::sync::Arc<std::sync::Barrier>| {
+        start.wait();
+        let end = Instant::now() + time;
+        for cpu in [0, 1].into_iter().cycle().take_while(|_| Instant::now() < end) {
+            pin(cpu);
+        }
+    };
+    let all: Vec<_> = (0..threads)
+        .map(|_| start.clone())
+        .map(|start| small_thread(move || hopper(start)))
+        .collect();
+    ready();
+    start.wait();
+    all.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+/// The first thread wakes every 7 ms, and a second one spins.
+pub fn spinner_and_sleeper(time: Duration) {
+    let end = Instant::now() + time;
+    small_thread(move || spin_until(end));
+    ready();
+    while Instant::now() < end {
+        std::thread::sleep(Duration::from_millis(7));
     }
 }
 
@@ -40,7 +96,7 @@ pub fn crowd(time: Duration, threads: u64) {
         libc::pthread_attr_init(&mut attributes);
         libc::pthread_attr_setstacksize(&mut attributes, libc::PTHREAD_STACK_MIN.max(64 << 10));
         for _ in 1..threads {
-            assert_eq!(libc::pthread_create(&mut 0, &attributes, doze, std::ptr::null_mut()), 0);
+            assert_eq!(libc::pthread_create(&mut 0, &attributes, doze, null_mut()), 0);
         }
     }
     ready();
