@@ -27,7 +27,7 @@ pub fn is_favoured(wait: &Wait) -> bool {
     favour(wait.on_policy, wait.on_nice).is_some()
 }
 
-fn favour(policy: Option<Policy>, nice: Option<i32>) -> Option<String> {
+pub fn favour(policy: Option<Policy>, nice: Option<i32>) -> Option<String> {
     match (policy, nice) {
         (Some(policy @ (Policy::Fifo | Policy::Rr | Policy::Deadline)), _) => {
             Some(format!("which is real-time (SCHED_{})", policy.to_string().to_uppercase()))

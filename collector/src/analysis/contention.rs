@@ -201,7 +201,7 @@ fn beyond_switching(subject: &Subject, others: &[&Behind]) -> Option<Nanos> {
     // The longest may still be open, and so be in no bucket.
     let waits = others.iter().flat_map(|behind| &behind.waits);
     let rest = waits.map(|wait| if is_favoured(wait) { wait.wait_ns } else { wait.wait_max_ns });
-    Some(ended.chain(rest).sum())
+    Some(ended.sum::<Nanos>().max(rest.sum()))
 }
 
 /// Whether the two work on the same requests, so that one runs when the other has to wait anyway.

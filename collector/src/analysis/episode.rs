@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::blame::favour;
 use super::clock::limits_on;
 use super::harm::{Harm, Verdict};
 use super::subject::who;
@@ -146,7 +147,8 @@ impl Episode {
         });
         let is_its_crowding = kinds == (CpuContention, Stall)
             && self.subject == other.subject
-            && reaches(self.during, 50, other.during);
+            && reaches(self.during, 50, other.during)
+            && other.favoured_culprit().is_none_or(|it| self.favoured_culprit() == Some(it));
         // Two that are each the other's culprit must not both go unsaid.
         let is_victim =
             self.culprit_to.is_none_or(|(_, cost)| !reaches(cost, 50, self.harm.cost()));
@@ -154,6 +156,12 @@ impl Episode {
             && other.first < self.last
             && (is_its_crowding
                 || (matches!(kinds.0, CpuContention | Stall) && is_its_culprit && is_victim))
+    }
+
+    /// The name of a culprit that has a priority of its own, and so is a cause of its own.
+    fn favoured_culprit(&self) -> Option<&str> {
+        let culprit = self.harm.culprit(&self.members.values().next()?.0)?;
+        favour(culprit.policy, culprit.nice).and(culprit.name())
     }
 
     /// Whether it was met in the latest second, and may yet become a finding.

@@ -35,8 +35,8 @@ pub struct InterruptLoad {
     soft: Nanos,
     /// The seconds that counted, summed over those CPUs.
     capacity: Nanos,
-    /// The time waited, by the name of the program.
-    waiters: Vec<(String, Nanos)>,
+    /// The number and time of waits by program, most first. Those that the interrupts wake lead.
+    waiters: Vec<(String, (u64, Nanos))>,
 }
 
 impl InterruptLoad {
@@ -55,7 +55,7 @@ impl InterruptLoad {
             for &(wait, holder) in &subject.waits {
                 if wait.reason == Reason::Cpu && !is_behind_hog(scene, wait, holder) {
                     waits.push(wait);
-                    waiters.push((title(&subject.row), wait.wait_ns));
+                    waiters.push((title(&subject.row), (wait.waits, wait.wait_ns)));
                 }
             }
         }
@@ -81,12 +81,13 @@ impl Loss for InterruptLoad {
         self.hard += later.hard;
         self.soft += later.soft;
         self.capacity += later.capacity;
-        let mut waiters = BTreeMap::<String, Nanos>::new();
-        for (name, time) in self.waiters.drain(..).chain(later.waiters) {
-            *waiters.entry(name).or_default() += time;
+        let mut waiters = BTreeMap::<String, (u64, Nanos)>::new();
+        for (name, (count, time)) in self.waiters.drain(..).chain(later.waiters) {
+            let sum = waiters.entry(name).or_default();
+            *sum = (sum.0.saturating_add(count), sum.1 + time);
         }
         self.waiters = Vec::from_iter(waiters);
-        self.waiters.sort_by_key(|(_, time)| Reverse(*time));
+        self.waiters.sort_by_key(|(_, sum)| Reverse(*sum));
         self.waiters.truncate(MAX_WAITERS);
     }
 
@@ -98,8 +99,10 @@ impl Loss for InterruptLoad {
         let cpus = format_cpu_list(&Vec::from_iter(self.cpus.iter().copied()));
         let plural = if self.cpus.len() > 1 { "s" } else { "" };
         let kind = if self.soft > self.hard { "soft interrupts" } else { "device interrupts" };
-        let waiters = self.waiters.iter().take(2).filter(|it| reaches(it.1, 20, self.waiters[0].1));
-        let waiters = Vec::from_iter(waiters.map(|(name, time)| format!("{name} waited {time}")));
+        let waiters =
+            self.waiters.iter().take(2).filter(|(_, sum)| sum.0 >= self.waiters[0].1.0 / 5);
+        let waiters =
+            Vec::from_iter(waiters.map(|(name, (_, time))| format!("{name} waited {time}")));
         format!(
             "Interrupt work, mostly {kind}, took {} of CPU{plural} {cpus} for {during}, while {} for a CPU.",
             percent(self.cost(), self.capacity),

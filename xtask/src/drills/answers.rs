@@ -37,7 +37,7 @@ impl Stage {
                 && !WEATHER.contains(&text(&finding, "kind"));
             let mark = if is_ours { "" } else { "(not staged) " };
             let (kind, message) = (text(&finding, "kind"), text(&finding, "message"));
-            self.answers += &format!("{mark}{kind}: {}\n", message.escape_debug());
+            self.answers += &format!("{mark}{kind}: {}\n", message.replace(char::is_control, "?"));
             findings.extend(is_ours.then_some(finding));
         }
         Ok(Findings(findings))

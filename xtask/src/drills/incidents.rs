@@ -140,7 +140,8 @@ fn a_worker_crashes(stage: &mut Stage) -> Result<()> {
 }
 
 fn starved_under_the_service(stage: &mut Stage) -> Result<()> {
-    redis_under_load(stage, 1)?;
+    stage.redis("taskset -c $B")?;
+    stage.start("taskset -c $A redis-cli -h 127.0.0.1 -p $PORT -r -1 -i 0.01 ping")?;
     let defaults = std::path::absolute("packaging/systemd/procfreq.default")?;
     stage.start(&format!(
         ". '{}'; $PROCFREQ watch $OPTIONS -o service.jsonl & echo $! > service.pid; wait; touch done",

@@ -25,9 +25,10 @@ impl Stage {
     /// Makes a cgroup, and returns the command by which a script enters it.
     pub fn cgroup(&mut self, limit: Limit) -> Result<String> {
         let (v1, v2) = match limit {
+            // The weight lets it reach its quota on a busy host too.
             Limit::CpuPercent(percent) => (
-                ("cpu", format!("echo {percent}000 > cpu.cfs_quota_us")),
-                ("cpu", format!("echo {percent}000 100000 > cpu.max")),
+                ("cpu", format!("echo {percent}000 > cpu.cfs_quota_us; echo 100000 > cpu.shares")),
+                ("cpu", format!("echo {percent}000 100000 > cpu.max; echo 10000 > cpu.weight")),
             ),
             Limit::MemoryMb(size) => {
                 let no_swap = "[ ! -e memory.swap.max ] || echo 0 > memory.swap.max";

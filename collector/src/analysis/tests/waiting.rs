@@ -135,6 +135,20 @@ fn few_long_waits_are_stalls() {
 }
 
 #[test]
+fn stalls_behind_a_real_time_task_stand_beside_an_ordinary_hog() {
+    let mut both = stalled(2, 30);
+    both.waits[0].on_policy = Some(crate::record::Policy::Fifo);
+    both.waits.push(behind(1, 3, 400, 100, NONE));
+    let rows = both.rows.get_mut(&RowKind::Process).unwrap();
+    rows[0].usage.runq_hist.insert(4096, 100);
+    rows.push(task(3, 400, 0, NONE));
+    expect(
+        vec![both; 3],
+        &[(CpuContention, 1380, Some(1), Some(3)), (Stall, 180, Some(1), Some(2))],
+    );
+}
+
+#[test]
 fn throttled_time_is_not_contention_even_if_a_neighbour_uses_it() {
     let quota = json!({"comm": "web", "quota_pct": 20, "throttled_ns": 790, "throttled_periods": 9, "quota_periods": 10});
     let rows = [
