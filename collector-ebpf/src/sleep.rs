@@ -56,7 +56,8 @@ pub fn cause<F: Fields + Default>(task: F, registers: F, earlier: Cause) -> Caus
     }
     if state & (STOPPED_OR_TRACED | TASK_FROZEN) != 0
         || flags & PF_FROZEN != 0
-        || has_flag!(task, layout.sleep.task_frozen)
+        // A parent in vfork has this flag too, so that a freezer need not wait for it.
+        || has_flag!(task, layout.sleep.task_frozen) && state & TASK_UNINTERRUPTIBLE == 0
     {
         return because(reason::STOPPED, 0);
     }

@@ -69,6 +69,13 @@ fn a_sleep_that_a_task_ends_has_its_reason_call_and_waker() {
 }
 
 #[test]
+fn a_parent_in_vfork_waits_for_its_child() {
+    let (recording, _) = run(&[], &[&workload_path(), "blocked", "300"]);
+    let wait = recording.of_type("wait").find(|wait| wait["syscall"] == "clone").unwrap();
+    assert_eq!([&wait["reason"], &wait["on"]], ["child", "task"]);
+}
+
+#[test]
 fn a_sleep_that_it_asked_for_is_a_timer() {
     check("timer", "timer", |_, rows, _| assert!(rows[0].int("wakeups_timer") >= 10));
 }

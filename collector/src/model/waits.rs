@@ -93,7 +93,7 @@ impl Waits {
                     || is_for_timer
                         && part.only_ticks()
                         && !(is_in_tree || plan.is_chosen(who) || wakers.contains(&who.host_pid)));
-            if who.pid != 0 && waited.time > 0 && !is_dull && (is_in_tree || !plan.only_tree) {
+            if who.pid != 0 && waited.longest > 0 && !is_dull && (is_in_tree || !plan.only_tree) {
                 self.add_one(&part.named, waited, tasks.find(cause.other()), plan.by_thread);
                 if self.edges.len() >= 2 * EDGES_PER_RECORD * limit(plan) {
                     self.make_room(EDGES_PER_RECORD * limit(plan), length);
