@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 
+use super::active_processes::ActiveProcesses;
 use super::cost::{Cost, costs, growth};
-use super::crowd::Crowd;
 use super::process::Running;
 use super::{Bench, compare, free_port, median};
 
@@ -39,13 +39,13 @@ struct Steady {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let mut crowd = Crowd::default();
+    let mut processes = ActiveProcesses::default();
     let [usual, large] = ACTIVE.map(|size| {
-        crowd.grow(bench, size, Duration::from_millis(500))?;
+        processes.grow(bench, size, Duration::from_millis(500))?;
         println!("beside {size} active processes:");
         anyhow::Ok((watchers(bench)?, doctor(bench)?))
     });
-    drop(crowd);
+    drop(processes);
     let (usual, large) = (usual?, large?);
     for (((what, ..), usual), large) in WATCHERS.iter().zip(usual.0).zip(large.0) {
         let pair = [usual, large];

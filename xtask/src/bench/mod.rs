@@ -2,21 +2,24 @@
 //!
 //! The rounds of all contenders alternate, and each figure is a median. Nothing here is a CI gate.
 
+mod active_processes;
 mod applications;
 mod collector;
 mod cost;
-mod crowd;
 mod interfaces;
 mod process;
 mod report;
 mod soak;
 mod switches;
+mod tools;
 mod zones;
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use crate::shell::{Run, apt_install, as_root, build, cargo, release_binary};
@@ -29,8 +32,12 @@ pub struct Args {
     /// [default: all but soak]
     suites: Vec<Suite>,
     /// How often to measure each contender. Suites whose rounds are long take a third as many
-    #[arg(long, default_value_t = 15)]
-    rounds: usize,
+    #[arg(long, default_value = "15")]
+    rounds: NonZeroUsize,
+    /// Another procfreq, such as the last release, as one more contender
+    #[arg(long, value_name = "PROGRAM", overrides_with = "baseline")]
+    #[arg(value_parser = |path: &str| std::path::absolute(path))]
+    baseline: Option<PathBuf>,
     /// The built programs. The task calls itself with these, as root.
     #[arg(long, hide = true, num_args = 5)]
     programs: Vec<PathBuf>,
@@ -58,6 +65,7 @@ enum Suite {
 
 pub struct Bench {
     procfreq: PathBuf,
+    baseline: Option<PathBuf>,
     workload: PathBuf,
     two_counters: PathBuf,
     floor: PathBuf,
@@ -68,6 +76,9 @@ pub struct Bench {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(baseline) = &args.baseline {
+        ensure!(baseline.is_file(), "the baseline {} is not a file", baseline.display());
+    }
     let Ok([procfreq, workload, two_counters, floor, zone_cost]) =
         <[PathBuf; 5]>::try_from(args.programs)
     else {
@@ -84,25 +95,33 @@ pub fn run(args: Args) -> Result<()> {
         ];
         return as_root(std::env::current_exe()?)
             .args(std::env::args().skip(1))
+            // Once more, as an absolute path: the working folder has changed.
+            .args(args.baseline.iter().flat_map(|path| [Path::new("--baseline"), path]))
             .arg("--programs")
             .args(programs)
             .run();
     };
     let scratch = std::env::temp_dir().join(format!("procfreq-bench-{}", std::process::id()));
     std::fs::create_dir(&scratch)?;
+    let (baseline, rounds) = (args.baseline, args.rounds.get());
     let bench =
-        Bench { procfreq, workload, two_counters, floor, zone_cost, rounds: args.rounds, scratch };
+        Bench { procfreq, baseline, workload, two_counters, floor, zone_cost, rounds, scratch };
     let usual = Suite::value_variants().iter().filter(|suite| **suite != Suite::Soak);
     let suites = if args.suites.is_empty() { usual.copied().collect() } else { args.suites };
-    let outcome = suites.iter().try_for_each(|suite| match suite {
-        Suite::Switch => switches::against_libbpf_tools(&bench),
-        Suite::Counters => switches::against_perf(&bench),
-        Suite::Soak => soak::run(&bench),
-        Suite::Collector => collector::run(&bench),
-        Suite::Report => report::run(&bench),
-        Suite::Interfaces => interfaces::run(&bench),
-        Suite::Applications => applications::run(&bench),
-        Suite::Zones => zones::run(&bench),
+    let outcome = suites.iter().try_for_each(|suite| {
+        let began = Instant::now();
+        match suite {
+            Suite::Switch => switches::against_libbpf_tools(&bench),
+            Suite::Counters => switches::against_perf(&bench),
+            Suite::Soak => soak::run(&bench),
+            Suite::Collector => collector::run(&bench),
+            Suite::Report => report::run(&bench),
+            Suite::Interfaces => interfaces::run(&bench),
+            Suite::Applications => applications::run(&bench),
+            Suite::Zones => zones::run(&bench),
+        }?;
+        println!("suite {suite:?} took {:.0} s\n", began.elapsed().as_secs_f64());
+        Ok(())
     });
     std::fs::remove_dir_all(&bench.scratch)?;
     outcome
@@ -142,12 +161,14 @@ fn alternate<T, F: Clone>(
     Ok(figures)
 }
 
+fn verdict(target: f64, is_met: bool) -> String {
+    format!(", target {}: {}", (target * 1e3).round() / 1e3, if is_met { "met" } else { "MISSED" })
+}
+
 /// Prints one comparison.
 fn compare(what: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), target: Option<f64>) {
     let ratio = ours / theirs;
-    let verdict = target.map(|target| {
-        format!(", target {target:.2}: {}", if ratio <= target { "met" } else { "MISSED" })
-    });
+    let verdict = target.map(|target| verdict(target, ratio <= target));
     println!(
         "{what}: {ours:.1} {unit}; {peer}: {theirs:.1} {unit}; ratio {ratio:.3}{}",
         verdict.unwrap_or_default()

@@ -10,7 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 /// Interrupted and waited for when dropped.
 pub struct Running {
     child: Child,
-    out: BufReader<ChildStdout>,
+    out: Option<BufReader<ChildStdout>>,
+    last_signal: Signal,
 }
 
 impl Running {
@@ -19,7 +20,7 @@ impl Running {
             .stdout(Stdio::piped())
             .spawn()
             .with_context(|| format!("cannot start {command:?}"))?;
-        Ok(Self { out: BufReader::new(child.stdout.take().context("no stdout")?), child })
+        Ok(Self { out: child.stdout.take().map(BufReader::new), child, last_signal: Signal::INT })
     }
 
     /// Starts a program whose first line says that it is ready.
@@ -29,13 +30,35 @@ impl Running {
         Ok(running)
     }
 
+    /// The same, and throws away its other lines, so that it never waits for a reader.
+    pub fn attached(command: &mut Command) -> Result<Self> {
+        let mut running = Self::ready(command)?;
+        let mut out = running.out.take().context("no stdout")?;
+        std::thread::spawn(move || std::io::copy(&mut out, &mut std::io::sink()));
+        Ok(running)
+    }
+
+    pub fn killed_at_the_end(mut self) -> Self {
+        self.last_signal = Signal::KILL;
+        self
+    }
+
+    /// What the kernel says of each of its open descriptors.
+    pub fn descriptors(&self) -> Result<impl Iterator<Item = String>> {
+        let entries = std::fs::read_dir(format!("/proc/{}/fdinfo", self.pid()))?;
+        Ok(entries.filter_map(|entry| std::fs::read_to_string(entry.ok()?.path()).ok()))
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
     pub fn line(&mut self) -> Result<String> {
         let mut line = String::new();
-        ensure!(self.out.read_line(&mut line)? > 0, "its output ended");
+        ensure!(
+            self.out.as_mut().context("no stdout")?.read_line(&mut line)? > 0,
+            "its output ended"
+        );
         Ok(line)
     }
 
@@ -56,9 +79,11 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if self.is_alive() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::INT);
+            let _ = kill_process(Pid::from_child(&self.child), self.last_signal);
         }
-        let _ = std::io::copy(&mut self.out, &mut std::io::sink());
+        if let Some(out) = &mut self.out {
+            let _ = std::io::copy(out, &mut std::io::sink());
+        }
         let _ = self.child.wait();
     }
 }

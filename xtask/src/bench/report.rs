@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::active_processes::ActiveProcesses;
 use super::cost::{Cost, costs, growth};
-use super::crowd::Crowd;
 use super::{Bench, compare};
 use crate::shell::{Run, once};
 
@@ -87,8 +87,8 @@ fn measure(bench: &Bench, shape: &str, recording: &str, megabytes: u64) -> Resul
 }
 
 fn record(bench: &Bench) -> Result<String> {
-    let mut crowd = Crowd::default();
-    crowd.grow(bench, PROCESSES, Duration::from_millis(INTERVAL_MS / 2))?;
+    let mut processes = ActiveProcesses::default();
+    processes.grow(bench, PROCESSES, Duration::from_millis(INTERVAL_MS / 2))?;
     Command::new(&bench.procfreq).args(["-n", "20", "-i", &format!("{INTERVAL_MS}ms")]).text()
 }
 

@@ -12,9 +12,9 @@ const LIFE: Duration = Duration::from_secs(120);
 
 /// Killed and waited for when dropped.
 #[derive(Default)]
-pub struct Crowd(Vec<Child>);
+pub struct ActiveProcesses(Vec<Child>);
 
-impl Crowd {
+impl ActiveProcesses {
     /// Adds processes that wake once in each `period`, until there are `size`.
     pub fn grow(&mut self, bench: &Bench, size: usize, period: Duration) -> Result<()> {
         let numbers = [LIFE.as_micros() / period.as_micros(), period.as_micros()];
@@ -28,7 +28,7 @@ impl Crowd {
     }
 }
 
-impl Drop for Crowd {
+impl Drop for ActiveProcesses {
     fn drop(&mut self) {
         self.0.iter_mut().for_each(|child| drop(child.kill()));
         self.0.iter_mut().for_each(|child| drop(child.wait()));
