@@ -312,6 +312,9 @@ fn an_old_verifier_takes_the_programs_of_every_command() {
         let args: Vec<_> = options.split(' ').chain(["-i", "300ms", "-n", "2"]).collect();
         let recording = Watch::record(&args);
         recording.assert_complete();
+        // After a refusal procfreq tries smaller programs, and takes their success for a lockdown.
+        let start = recording.one("start");
+        assert!(!start["unavailable"].to_string().contains("lockdown"), "{options}: {}", start.0);
         let ran =
             |row: &Record| ["run_ns", "busy_ns"].iter().any(|key| row[key].as_u64() > Some(0));
         assert!(recording.0.iter().any(ran), "{options}: {recording:?}");
@@ -323,6 +326,15 @@ fn an_old_verifier_takes_the_programs_of_every_command() {
         .args(["-i", "300ms", "-n", "1"]);
     Watch::spawn(&mut in_a_namespace).wait().assert_complete();
     assert_eq!(run(&[], &["true"]).0.one("command").int("processes"), 1);
+}
+
+#[test]
+#[ignore = "for a guest"]
+fn debians_kernel_has_a_field_for_steal() {
+    in_guest();
+    let recording = Watch::record(&["-i", "10ms", "-n", "1"]);
+    let reason = recording.one("start")["unavailable"]["steal"].to_string();
+    assert!(!reason.contains("CONFIG_"), "{reason}");
 }
 
 fn calls_to(cpu: usize) -> u64 {

@@ -55,7 +55,12 @@ pub const GUESTS: &[Guest] = &[
         name: "arm64",
         arch: &ARM64,
         kernel: Kernel::Debian("linux-image-6.12-cloud-arm64"),
-        tests: &[GUEST_TESTS, Tests::Guest("cpu_0"), Tests::Files(&["cgroups", "zones"]), LOCKDOWN],
+        tests: &[
+            GUEST_TESTS,
+            Tests::Guest("cpu_0"),
+            Tests::Files(&["cgroups", "sleeps", "zones"]),
+            LOCKDOWN,
+        ],
         ..BASE
     },
     Guest {
@@ -113,7 +118,8 @@ const BASE: Guest = Guest {
 
 /// The rest of `tests/tests` holds times to tolerances that emulation on a busy host need not meet,
 /// or does not depend on the kernel.
-const HOST_TESTS: Tests = Tests::Files(&["cgroups", "cli", "doctor", "exits", "run", "zones"]);
+const HOST_TESTS: Tests =
+    Tests::Files(&["cgroups", "cli", "doctor", "exits", "programs", "run", "sleeps", "zones"]);
 /// Less those that need a guest's own set-up. Only on arm64 can CPU 0 go offline.
 const GUEST_TESTS: Tests = Tests::Guest(
     "--skip many_cpus --skip only_possible --skip cpu_0 --skip old_verifier --skip lockdown",
@@ -127,6 +133,8 @@ pub const LEFT_OUT: &[&str] = &[
     "a_storm_of_forks_loses_none",
     // It needs to win a race for the next PID, which a slow guest can lose.
     "a_reused_pid_is_another_process",
+    // They need a disk.
+    "on_a_disk_",
 ];
 
 /// A choice of tests. Filters are arguments of the test harness: `name`, `--skip name`.
