@@ -12,7 +12,7 @@ use tempfile::TempDir;
 /// Files of zeros, whose checksum is a fixed amount of work.
 fn inputs() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    for (name, megabytes) in [("small", 20), ("large", 200)] {
+    for (name, megabytes) in [("small", 20), ("large", 150)] {
         File::create(folder.path().join(name)).unwrap().set_len(megabytes << 20).unwrap();
     }
     folder
@@ -112,7 +112,7 @@ fn a_change_of_wall_time_gets_its_verdict_and_its_cause() {
     let (two, four) = ("small small", "small small small small");
     for (before, after, verdict, cause) in [
         (checksums(1, two), checksums(1, two) + "; sleep 0.3", "more", "sleep_timer"),
-        (checksums(1, four), checksums(2, four), "less", "parallelism"),
+        (checksums(1, "large large"), checksums(2, "large large"), "less", "parallelism"),
         (checksums(1, two), checksums(1, four), "more", "work"),
         (on_one_cpu(checksums(1, two)), on_one_cpu(checksums(1, two)), "more", "cpu_wait"),
     ] {
@@ -174,6 +174,10 @@ fn intervals_add_up_to_the_totals_and_a_report_counts_them_once() {
     ];
     assert_eq!(sums, [whole; 3]);
     assert_eq!(recording.of_type("process_total").count(), 8);
+    let idle = |records: &Recording| -> u64 {
+        records.of_type("process_total").map(|row| row.int("idle_ns")).sum()
+    };
+    assert_eq!(idle(&reported), idle(&recording));
 
     let options = ["--baseline", file.to_str().unwrap()];
     let compared = Recording::parse(&report(&file, &options));

@@ -93,8 +93,6 @@ struct Host {
     /// The first of each code, and how many there were.
     notices: BTreeMap<String, (String, u64)>,
     unattributed: Nanos,
-    /// Intervals in which a task can have been active without a row.
-    incomplete: u64,
 }
 
 #[derive(Default)]
@@ -107,6 +105,11 @@ struct Run {
     /// Of its intervals, or else of its other records.
     period: Option<Period>,
     totals: Totals,
+    /// Intervals in which a task can have been active without a row.
+    incomplete: u64,
+    /// What `run -i` wrote after its intervals, and whether that covers all of them.
+    own_totals: Totals,
+    has_ended: bool,
 }
 
 #[derive(Default)]
@@ -208,6 +211,7 @@ impl ReportBuilder {
         match item {
             Item::Interval(interval) => {
                 run.has_interval_rows |= has_rows;
+                run.has_ended = false;
                 host.add_interval(origin, *interval, period, conversion, query, samples);
             }
             Item::Standalone(_, Standalone::Total(_, row)) => {
@@ -217,12 +221,14 @@ impl ReportBuilder {
                 if let Some(samples) = samples {
                     samples.add_total(origin, conversion.to, &row);
                 }
-                if !run.has_interval_rows {
-                    run.totals.add(conversion, *row);
-                }
+                let totals =
+                    if run.has_interval_rows { &mut run.own_totals } else { &mut run.totals };
+                totals.add(conversion, *row);
             }
             Item::Standalone(_, Standalone::Command(command)) => {
                 run.totals.end_repetition();
+                run.own_totals.end_repetition();
+                run.has_ended = true;
                 if let Some(samples) = samples {
                     samples.end_repetition(
                         origin,
@@ -261,7 +267,7 @@ impl Host {
             conversion.and_then(|way| interval.rows.remove(&way.from)).unwrap_or_default();
         let Some(run) = self.runs.get_mut(&origin.run_id) else { return };
         let is_complete = run.lists_everything(&interval, &rows);
-        self.incomplete += u64::from(!is_complete);
+        run.incomplete += u64::from(!is_complete);
         run.totals
             .begin(interval.seq, if is_complete { interval.interval_ns } else { Nanos::ZERO });
         if !query.filter.is_empty() {
@@ -291,10 +297,15 @@ impl Host {
         let mut runs: Vec<Run> = self.runs.into_values().collect();
         runs.sort_by_key(|run| run.period.map(|period| period.from));
         report.runs = runs.iter().filter(|run| run.period.is_some()).count().max(1);
-        let mut overlaps = false;
+        let (mut overlaps, mut incomplete) = (false, 0);
         // Where each row is in `report.rows`, for a later run to add to it.
         let mut places: HashMap<RowId, usize> = HashMap::default();
-        for run in runs {
+        for mut run in runs {
+            // A command's intervals list only its tree, so they cannot tell how long it was idle.
+            if run.has_ended && run.own_totals.len() > 0 && query.since.or(query.until).is_none() {
+                (run.totals, run.incomplete) = (run.own_totals, 0);
+            }
+            incomplete += run.incomplete;
             if let Some(period) = run.period {
                 overlaps |= report.period.is_some_and(|before| before.to > period.from);
                 report.period = Some(period.join(report.period));
@@ -326,11 +337,11 @@ impl Host {
         if overlaps && report.intervals > 0 {
             note("runs overlap in time, and what two of them saw is counted twice".into());
         }
-        if self.incomplete > 0 && !report.rows.is_empty() {
+        if incomplete > 0 && !report.rows.is_empty() {
             note(format!(
-                "rows may be missing from {} of {} intervals; there, a task without a row is not \
+                "rows may be missing from {incomplete} of {} intervals; there, a task without a row is not \
                  counted as idle",
-                self.incomplete, report.intervals
+                report.intervals
             ));
         }
         if self.unattributed > Nanos::ZERO {
