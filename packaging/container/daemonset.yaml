@@ -51,7 +51,8 @@ spec:
           # A CPU limit would throttle the collector just when the node is in trouble.
           resources:
             requests:
-              cpu: 10m
+              # Its weight when the node is saturated. The start takes about 0.2 s of CPU time.
+              cpu: 250m
               memory: 64Mi
             limits:
               memory: 512Mi
