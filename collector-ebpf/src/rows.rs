@@ -21,9 +21,20 @@ pub fn current(thread: &Thread, task: Task, cpu: &CpuState) -> Option<&'static m
 }
 
 /// Points the current thread's entry at an open row on this CPU, or at none if the pool is full.
+///
+/// The two steps do not call each other: all frames of a chain of calls share 512 bytes of stack.
+#[inline(always)]
+pub fn find_row(now: u64) {
+    let slot_after = look_for_row(now);
+    if slot_after != 0 {
+        open_row(slot_after - 1, now);
+    }
+}
+
+/// Returns one more than the thread's slot if it needs a new row, and otherwise 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn find_row(now: u64) -> u64 {
+extern "C" fn look_for_row(now: u64) -> u64 {
     let task = Task::current();
     let Some(cpu) = cpu() else { return 0 };
     let found = threads::find(task).or_else(|| threads::adopt(task, None, now));
@@ -32,10 +43,7 @@ pub extern "C" fn find_row(now: u64) -> u64 {
         threads::renew_token(thread, now);
     }
     thread.row = pools::find::<CpuRow>(thread.token, 0, cpu);
-    if thread.row == NO_ENTRY {
-        open_row(thread.slot.into(), now);
-    }
-    0
+    if thread.row == NO_ENTRY { u64::from(thread.slot) + 1 } else { 0 }
 }
 
 #[unsafe(no_mangle)]

@@ -1,5 +1,7 @@
 //! Reads the table of threads at a cut, for the spells that are still open.
 
+use std::collections::hash_map::Entry;
+
 use anyhow::Result;
 use aya::Ebpf;
 use foldhash::HashMap;
@@ -117,10 +119,10 @@ impl Scan<'_> {
             }
         }
         let queue = (thread.who.cgroup, thread.who.cpu_cgroup, thread.queue);
-        if !self.throttled.contains_key(&queue) {
+        if let Entry::Vacant(unseen) = self.throttled.entry(queue) {
             let found = inspect()?;
             if found.0 & Sighting::RUNNABLE != 0 {
-                self.throttled.insert(queue, found.0 & Sighting::THROTTLED != 0);
+                unseen.insert(found.0 & Sighting::THROTTLED != 0);
             }
         }
         if self.throttled.get(&queue) == Some(&true) {

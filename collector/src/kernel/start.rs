@@ -258,8 +258,8 @@ fn gaps(config: &Config, host: &Host) -> impl Iterator<Item = (&'static str, &'s
     features.into_iter().filter_map(|(feature, why)| Some((feature, why?)))
 }
 
-/// Loads the programs. A container may not show that the kernel is locked down, so a refusal gets
-/// a second try without the helper that lockdown forbids.
+/// Loads the programs. A container may not show that the kernel is locked down, so if the
+/// verifier refuses the helper that lockdown forbids, there is a second try without it.
 fn load(
     btf: &Btf,
     config: &mut Config,
@@ -268,7 +268,7 @@ fn load(
     zone_hook: Option<&'static str>,
 ) -> Result<Programs> {
     let mut loaded = Programs::load(btf, config, sizes, sleepers, zone_hook);
-    if loaded.is_err() && config.may_probe != 0 {
+    if loaded.as_ref().is_err_and(|error| format!("{error:#}").contains("bpf_probe_read_kernel")) {
         let locked = Config { may_probe: 0, nested_pids: 0, zone_option: 0, ..*config };
         if let Ok(programs) = Programs::load(btf, &locked, sizes, sleepers, None) {
             (loaded, config.may_probe, config.zone_option) = (Ok(programs), 0, 0);
