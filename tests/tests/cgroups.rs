@@ -100,8 +100,10 @@ fn a_recording_by_name_blames_the_quota_and_not_a_free_spinner() {
     }
     for recording in watches.map(Watch::stop) {
         let totals = report(&recording, &["--comm", "limited"]);
-        let first = totals.of_type("finding").find(|finding| finding["comm"] == "limited");
-        assert_eq!(first.unwrap()["kind"], "quota_throttling", "{totals:?}");
+        let findings =
+            Vec::from_iter(totals.of_type("finding").filter(|it| it["comm"] == "limited"));
+        assert!(findings.iter().any(|it| it["kind"] == "quota_throttling"), "{findings:?}");
+        assert!(findings.iter().all(|it| it["culprit_pid"] != free.pid()), "{findings:?}");
     }
 }
 

@@ -154,9 +154,9 @@ impl Loss for Faults {
         self.cost
     }
 
-    /// A program that starts cold faults for a second, too.
+    /// A program that starts cold faults for a second too, so it must last about two.
     fn is_enough(&self, floor: Nanos, during: Nanos) -> bool {
-        self.cost >= floor || (during >= millis(1_800) && reaches(self.cost, 50, floor))
+        reaches(self.cost, 50, floor) && reaches(during, 360, floor)
     }
 
     fn describe(&self, name: &str, _: &Row, during: Nanos) -> String {
@@ -165,8 +165,7 @@ impl Loss for Faults {
             rate => format!(", with {rate} major faults a second"),
         };
         format!(
-            "{name} waited {} for memory within {during} and {}{faults}; it needs more than it can \
-             keep in RAM.",
+            "{name} waited {} for memory within {during} and {}{faults}.",
             self.cost,
             ran(self.run)
         )

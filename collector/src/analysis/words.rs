@@ -61,6 +61,9 @@ pub fn kind_name(kind: FindingKind) -> String {
 pub fn when(finding: &Finding) -> Option<String> {
     let (began, ended) = finding.began_at.zip(finding.ended_at)?;
     Some(match ended.since(began) < DAY {
+        true if began.time_of_day() == ended.time_of_day() => {
+            format!("{} UTC", ended.time_of_day())
+        }
         true => format!("{} to {} UTC", began.time_of_day(), ended.time_of_day()),
         false => format!("{began:.0} to {ended:.0}"),
     })
