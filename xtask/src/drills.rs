@@ -6,9 +6,9 @@ mod answers;
 mod healthy;
 mod incidents;
 mod limits;
-mod servers;
+pub mod servers;
 mod sleepers;
-mod stage;
+pub mod stage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -47,6 +47,13 @@ pub struct Args {
     prepared: Vec<PathBuf>,
 }
 
+/// Installs the programs that are missing, and returns the folder of the unpacked servers.
+pub fn install() -> Result<PathBuf> {
+    apt_install(&Vec::from_iter(INSTALLED.split_whitespace()))?;
+    let servers = std::path::absolute("target/drills")?;
+    unpack_debian(&servers, &SERVERS).map(|()| servers)
+}
+
 pub fn run(args: Args, called_from: &std::path::Path) -> Result<()> {
     let all = [incidents::DRILLS, sleepers::DRILLS, healthy::DRILLS].concat();
     let is_chosen = |(name, _): &&Drill| {
@@ -57,9 +64,7 @@ pub fn run(args: Args, called_from: &std::path::Path) -> Result<()> {
     ensure!(!chosen.is_empty(), "no drill has such a name; choose from {}", names.join(", "));
 
     let [procfreq, servers] = &args.prepared[..] else {
-        apt_install(&Vec::from_iter(INSTALLED.split_whitespace()))?;
-        let servers = std::path::absolute("target/drills")?;
-        unpack_debian(&servers, &SERVERS)?;
+        let servers = install()?;
         let procfreq = match &args.binary {
             Some(binary) => called_from.join(binary),
             None => release_binary("procfreq")?,

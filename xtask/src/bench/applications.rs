@@ -1,73 +1,94 @@
-//! The throughput that programs which switch often keep while they are watched.
+//! The throughput that real servers keep while they are watched.
+//!
+//! A server and its load generator each have a CPU, and keep running while procfreq comes and goes.
+//! Each request and each reply is one TCP segment, so the kernel's count of those is the throughput.
+//! That count is the whole host's, which must be otherwise quiet.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::process::Running;
-use super::{Bench, alternate, compare, free_port, median};
-use crate::shell::Run;
+use super::share::Share;
+use super::tools::Tool;
+use super::{Bench, alternate, median};
+use crate::drills::servers::{self, DATABASE, REDIS_LOAD};
+use crate::drills::stage::Stage;
 
-/// Each run should outlast an interval, so that it pays for a report.
-const LOOPS: u32 = 1_000;
-const REQUESTS: &str = "150000";
-/// In each loop, each of 20 senders writes to each of 20 receivers, in two groups.
-const MESSAGES: u32 = LOOPS * 20 * 20 * 2;
+/// Short, so that the host's speed drifts little between a bare window and its watched one.
+const WINDOW: Duration = Duration::from_millis(120);
+/// How long each application is measured for each of `--rounds`.
+const TIME_PER_ROUND: Duration = Duration::from_millis(2400);
+/// A stage kills its programs after a minute, so a longer measurement takes several.
+const TIME_PER_STAGE: Duration = Duration::from_secs(45);
+const ON_ITS_CPU: &str = "taskset -c $B";
 
-/// Each prints its first line once it is attached, and the rest is thrown away.
-const TOOLS: [(&str, Option<&str>); 3] =
-    [("bare", None), ("procfreq", Some(r#""$0""#)), ("cpudist -P", Some("stdbuf -oL cpudist -P"))];
+/// Starts a server, and returns the script that loads it.
+type Serve = fn(&mut Stage) -> Result<String>;
+
+const APPLICATIONS: [(&str, Serve); 3] = [
+    ("Redis GET, 50 clients", |stage| stage.redis(ON_ITS_CPU).map(|()| REDIS_LOAD.into())),
+    ("nginx, 50 connections of wrk", |stage| {
+        stage.nginx(ON_ITS_CPU, 1)?;
+        Ok("wrk -t 1 -c 50 -d 60 http://127.0.0.1:$PORT/".into())
+    }),
+    ("PostgreSQL, 8 clients of pgbench -S", |stage| {
+        stage.postgres(ON_ITS_CPU, ".")?;
+        // With all of its rows, so that each query finds one.
+        stage.run(&format!("pgbench -i -q {DATABASE}; psql -c checkpoint {DATABASE}"))?;
+        Ok(format!("pgbench -n -S -M prepared -c 8 -T 60 {DATABASE}"))
+    }),
+];
 
 pub fn run(bench: &Bench) -> Result<()> {
-    throughput(bench, "perf bench sched messaging", || {
-        let mut command = Command::new("perf");
-        command.args(["bench", "-f", "simple", "sched", "messaging", "-g", "2", "-l"]);
-        Ok(f64::from(MESSAGES) / command.arg(LOOPS.to_string()).text()?.trim().parse::<f64>()?)
-    })?;
-
-    let port = free_port()?.to_string();
-    let _server = redis(bench, &port)?;
-    throughput(bench, "Redis GET, 50 clients", || {
-        let mut command = Command::new("redis-benchmark");
-        command.args(["-h", "127.0.0.1", "-p", &port, "-t", "get", "-n", REQUESTS, "--csv"]);
-        let table = command.text()?;
-        let rate = table.lines().last().and_then(|line| line.split(',').nth(1));
-        Ok(rate.context("redis-benchmark printed no rate")?.trim_matches('"').parse()?)
-    })
-}
-
-/// Debian's `redis-server` is a link to this program, in a package that also starts a service.
-fn redis(bench: &Bench, port: &str) -> Result<Running> {
-    let mut command = Command::new("redis-check-rdb");
-    command.arg0("redis-server").args(["--bind", "127.0.0.1", "--port", port, "--save", ""]);
-    let mut server = Running::start(command.current_dir(&bench.scratch))?;
-    while !server.line().context("Redis did not start")?.contains("Ready to accept") {}
-    Ok(server)
-}
-
-fn throughput(bench: &Bench, name: &str, per_second: impl Fn() -> Result<f64>) -> Result<()> {
-    let figures = alternate(bench.rounds.div_ceil(3), &TOOLS, |(_, line)| {
-        // Its output must be read, or it would stop once the pipe is full.
-        let attach = |line| {
-            let line = format!("exec {line} > >(head -n 1; exec cat >/dev/null)");
-            Running::ready(Command::new("bash").args(["-c", &line]).arg(&bench.procfreq))
-        };
-        let mut attached = line.map(attach).transpose()?;
-        // The kernel is still freeing the maps of the tool before.
-        std::thread::sleep(Duration::from_millis(60));
-        let rate = per_second()?;
-        ensure!(attached.as_mut().is_none_or(Running::is_alive), "a tool ended early");
-        Ok(rate / 1e3)
-    })?;
-    println!("{name}, thousands a second; more is better:");
-    let bare = ("bare", median(figures[0].clone()));
-    for ((tool, _), rates) in TOOLS.iter().zip(&figures).skip(1) {
-        let ratios = rates.iter().zip(&figures[0]).map(|(with, bare)| with / bare);
-        let (least, most) = (ratios.clone().fold(f64::MAX, f64::min), ratios.fold(0.0, f64::max));
-        let what = format!("  with {tool} (rounds from {least:.2} to {most:.2} of bare)");
-        compare(&what, "k/s", median(rates.clone()), bare, None);
+    let shared = servers::prepare(&crate::drills::install()?)?;
+    for (name, serve) in APPLICATIONS {
+        let (mut pairs, mut left) = (Vec::new(), TIME_PER_ROUND * u32::try_from(bench.rounds)?);
+        while !left.is_zero() {
+            let time = left.min(TIME_PER_STAGE);
+            let mut stage = Stage::new(&bench.procfreq, shared.path())?;
+            let measured = serve(&mut stage).and_then(|load| {
+                stage.start(&format!("taskset -c $A {load}"))?;
+                stage.settle();
+                bare_and_watched(bench, time)
+            });
+            pairs.extend(measured.with_context(|| format!("{name}:\n{}", stage.transcript(true)))?);
+            left -= time;
+        }
+        let bare = median(pairs.iter().map(|[bare, _]| *bare).collect());
+        println!("{name}, bare: {bare:.0} requests a second");
+        let shares = pairs.iter().map(|[bare, watched]| watched / bare).collect();
+        Share::of(shares).print("procfreq", Some(0.98));
     }
     Ok(())
+}
+
+/// The requests a second in as many pairs of windows as fit in `time`.
+fn bare_and_watched(bench: &Bench, time: Duration) -> Result<Vec<[f64; 2]>> {
+    let (began, mut pairs) = (Instant::now(), Vec::new());
+    while began.elapsed() < time {
+        // Two rounds, so that each goes first once.
+        let rates = alternate(2, &[Tool::None, Tool::Procfreq], |tool| tool.during(bench, rate))?;
+        pairs.extend([0, 1].map(|round| [rates[0][round], rates[1][round]]));
+    }
+    Ok(pairs)
+}
+
+fn rate() -> Result<f64> {
+    let (before, began) = (data_segments()?, Instant::now());
+    std::thread::sleep(WINDOW);
+    let requests = (data_segments()? - before) / 2.0;
+    ensure!(requests >= 10.0, "the load has stopped");
+    Ok(requests / began.elapsed().as_secs_f64())
+}
+
+/// The TCP segments sent so far, without bare acknowledgements and retransmissions.
+fn data_segments() -> Result<f64> {
+    let text = std::fs::read_to_string("/proc/net/netstat")?;
+    let mut rows =
+        text.lines().filter(|line| line.starts_with("TcpExt:")).map(|row| row.split(' '));
+    let column = rows
+        .next()
+        .zip(rows.next())
+        .and_then(|(names, values)| names.zip(values).find(|(name, _)| *name == "TCPOrigDataSent"));
+    Ok(column.context("the kernel has no count of TCP segments")?.1.parse()?)
 }

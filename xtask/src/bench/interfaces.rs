@@ -1,6 +1,6 @@
 //! What each way to use procfreq costs, at a usual size and at ten times that.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
@@ -14,6 +14,7 @@ use super::active_processes::ActiveProcesses;
 use super::cost::{Cost, costs, growth};
 use super::process::Running;
 use super::{Bench, compare, free_port, median};
+use crate::shell::Run;
 
 const ACTIVE: [usize; 2] = [500, 5_000];
 const SHORT_LIVED: [&str; 2] = ["1000", "10000"];
@@ -22,11 +23,12 @@ const WINDOWS: usize = 3;
 const SECONDS: u32 = 2;
 
 /// Shell words, each with its peer's. `$1` is procfreq, `$2` a terminal and `$3` a port.
-const WATCHERS: [(&str, &str, &str); 6] = [
+const WATCHERS: [(&str, &str, &str); 7] = [
     ("watch as JSON", "$1", PIDSTAT),
     ("watch --fields", "$1 --fields pid,comm,mhz,run_ns", PIDSTAT),
     ("watch as a table", "$1 --format table", PIDSTAT),
     ("watch, scraped each second", "$1 --records summary --listen $3", PIDSTAT),
+    ("the flight recorder", "$1 -i 60s --by cgroup", PIDSTAT),
     ("top in a terminal", "$1 top <>$2 >&0", "top -b -d 1"),
     ("cpus", "$1 cpus", "mpstat -P ALL 1"),
 ];
@@ -43,7 +45,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let [usual, large] = ACTIVE.map(|size| {
         processes.grow(bench, size, Duration::from_millis(500))?;
         println!("beside {size} active processes:");
-        anyhow::Ok((watchers(bench)?, doctor(bench)?))
+        anyhow::Ok((watchers(bench)?, doctor(bench)?, why(bench)?))
     });
     drop(processes);
     let (usual, large) = (usual?, large?);
@@ -51,15 +53,24 @@ pub fn run(bench: &Bench) -> Result<()> {
         let pair = [usual, large];
         growth(what, pair.map(|one| one.cpu_ms_per_second), pair.map(|one| one.peak_mb));
     }
-    growth("doctor", [usual.1.wall_ms, large.1.wall_ms], [usual.1.peak_mb, large.1.peak_mb]);
+    let by_wall = |what, pair: [Cost; 2]| {
+        growth(what, pair.map(|cost| cost.wall_ms), pair.map(|cost| cost.peak_mb));
+    };
+    by_wall("doctor", [usual.1, large.1]);
+    let [live, recorded] = [0, 1].map(|way| [usual.2[way], large.2[way]]);
+    // Live, it mostly waits.
+    growth("why, live", live.map(|cost| cost.cpu_ms), live.map(|cost| cost.peak_mb));
+    by_wall("why, over a recording", recorded);
 
-    under_run(bench, "true", &["true"])?;
+    under_run(bench, "run, on true", None, &["true"])?;
     let workload = bench.workload.to_string_lossy();
-    let [usual, large] = SHORT_LIVED.map(|count| {
-        under_run(bench, &format!("{count} short processes"), &[&workload, "forks", count])
-    });
-    let pair = [usual?, large?];
-    growth("run", pair.map(|cost| cost.wall_ms), pair.map(|cost| cost.peak_mb));
+    for (what, interval) in [("run", None), ("run -i 100ms", Some("100"))] {
+        let [usual, large] = SHORT_LIVED.map(|count| {
+            let what = format!("{what}, on {count} short processes");
+            under_run(bench, &what, interval, &[&workload, "forks", count])
+        });
+        by_wall(what, [usual?, large?]);
+    }
     Ok(())
 }
 
@@ -95,7 +106,7 @@ fn watchers(bench: &Bench) -> Result<[Steady; WATCHERS.len()]> {
     let mut figures = std::collections::BTreeMap::new();
     for ((line, program), rates) in lines.iter().zip(&mut programs).zip(rates) {
         ensure!(program.is_alive(), "`{line}` ended early");
-        let peak_mb = peak_mb(program)?;
+        let peak_mb = program.megabytes("VmHWM:")?;
         figures.insert(*line, Steady { cpu_ms_per_second: median(rates), peak_mb });
     }
     Ok(WATCHERS.map(|(what, line, peer)| {
@@ -126,29 +137,51 @@ fn scrape(port: u16) -> Result<()> {
     Ok(())
 }
 
-fn peak_mb(program: &Running) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", program.pid()))?;
-    let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-    Ok(kib.context("no peak memory")?.parse::<f64>()? * 1024.0 / 1e6)
-}
-
 fn doctor(bench: &Bench) -> Result<Cost> {
     against(bench, "  doctor", &["doctor"], ("lscpu", &["lscpu"]))
 }
 
-fn under_run(bench: &Bench, name: &str, command: &[&str]) -> Result<Cost> {
-    let ours = [&["run", "-o", "run.jsonl", "--"], command].concat();
-    let perf = [&["perf", "stat", "-o", "stat.txt", "--"], command].concat();
-    against(bench, &format!("run, on {name}"), &ours, ("perf stat", &perf))
+/// Live for a second, and over a recording of three intervals. The target is ten of the processes.
+fn why(bench: &Bench) -> Result<[Cost; 2]> {
+    let recording = Command::new(&bench.procfreq).args(["-n", "3", "-i", "500ms"]).text()?;
+    std::fs::write(bench.scratch.join("why.jsonl"), &recording)?;
+    let procfreq = bench.procfreq.to_string_lossy();
+    let why = [&*procfreq, "why", "service-0"];
+    let lines = [&["-d", "1s"][..], &["why.jsonl"]].map(|rest| [&why[..], rest].concat());
+    let [live, recorded] = costs(bench, bench.few_rounds(), lines.each_ref().map(Vec::as_slice))?;
+    let over = format!("over a recording of {:.1} MB", recording.len() as f64 / 1e6);
+    for (way, cost) in [("live for 1 s", live), (&over, recorded)] {
+        println!("{}: {:.1} ms", label(&format!("  why, {way}"), cost), cost.wall_ms);
+    }
+    Ok([live, recorded])
+}
+
+fn under_run(
+    bench: &Bench,
+    what: &str,
+    interval_ms: Option<&str>,
+    command: &[&str],
+) -> Result<Cost> {
+    let (mut ours, mut perf) =
+        (vec!["run", "-o", "run.jsonl"], vec!["perf", "stat", "-o", "stat.txt"]);
+    let interval = interval_ms.map(|ms| (format!("{ms}ms"), ms));
+    if let Some((with_unit, ms)) = &interval {
+        ours.extend(["-i", with_unit]);
+        perf.extend(["-I", ms]);
+    }
+    let [ours, perf] = [ours, perf].map(|start| [&start[..], &["--"], command].concat());
+    against(bench, what, &ours, ("perf stat", &perf))
+}
+
+fn label(name: &str, cost: Cost) -> String {
+    format!("{name} ({:.0} ms of CPU, {:.1} MB)", cost.cpu_ms, cost.peak_mb)
 }
 
 /// Compares procfreq, given `arguments`, with a peer, from start to exit.
 fn against(bench: &Bench, what: &str, arguments: &[&str], peer: (&str, &[&str])) -> Result<Cost> {
     let procfreq = bench.procfreq.to_string_lossy();
     let line = [&[&*procfreq], arguments].concat();
-    let [ours, theirs] = costs(bench, bench.rounds.div_ceil(3), [&line, peer.1])?;
-    let label =
-        |name, cost: Cost| format!("{name} ({:.0} ms of CPU, {:.1} MB)", cost.cpu_ms, cost.peak_mb);
+    let [ours, theirs] = costs(bench, bench.few_rounds(), [&line, peer.1])?;
     compare(&label(what, ours), "ms", ours.wall_ms, (&label(peer.0, theirs), theirs.wall_ms), None);
     Ok(ours)
 }

@@ -7,9 +7,12 @@ mod applications;
 mod collector;
 mod cost;
 mod interfaces;
+mod paths;
 mod process;
 mod report;
+mod share;
 mod soak;
+mod start;
 mod switches;
 mod tools;
 mod zones;
@@ -24,14 +27,13 @@ use clap::ValueEnum;
 
 use crate::shell::{Run, apt_install, as_root, build, cargo, release_binary};
 
-const PACKAGES: [&str; 6] =
-    ["libbpf-tools", "linux-perf", "procps", "redis-tools", "sysstat", "time"];
+const PACKAGES: [&str; 5] = ["libbpf-tools", "linux-perf", "procps", "sysstat", "time"];
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// [default: all but soak]
     suites: Vec<Suite>,
-    /// How often to measure each contender. Suites whose rounds are long take a third as many
+    /// How often to measure each contender. Suites whose rounds are long take a fifth as many
     #[arg(long, default_value = "15")]
     rounds: NonZeroUsize,
     /// Another procfreq, such as the last release, as one more contender
@@ -49,13 +51,15 @@ enum Suite {
     Switch,
     /// The same, with two counters read
     Counters,
-    /// Start-up time, memory, and CPU time beside many threads
+    /// The speed of loopback TCP, of vfork and of thread creation, bare and watched
+    Paths,
+    /// Start-up time, memory, CPU time and the size of recordings
     Collector,
     /// `report` on few long tasks and on many short ones, against DuckDB
     Report,
-    /// `watch`, `top`, a scrape, `cpus`, `doctor` and `run`, at a usual size and ten times that
+    /// `watch`, `top`, a scrape, `cpus`, `doctor`, `why` and `run`, at two sizes
     Interfaces,
-    /// The throughput of `perf bench` and of Redis, bare and watched
+    /// The throughput of Redis, nginx and PostgreSQL, bare and watched
     Applications,
     /// The cost of a zone, alone and under `run`
     Zones,
@@ -75,6 +79,18 @@ pub struct Bench {
     scratch: PathBuf,
 }
 
+impl Bench {
+    /// procfreq, and then the baseline if there is one.
+    fn versions(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.procfreq].into_iter().chain(&self.baseline)
+    }
+
+    /// For measurements that take long.
+    fn few_rounds(&self) -> usize {
+        self.rounds.div_ceil(5)
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     if let Some(baseline) = &args.baseline {
         ensure!(baseline.is_file(), "the baseline {} is not a file", baseline.display());
@@ -85,6 +101,9 @@ pub fn run(args: Args) -> Result<()> {
         apt_install(&PACKAGES)?;
         if args.suites.is_empty() || args.suites.contains(&Suite::Report) {
             report::duckdb()?;
+        }
+        if args.suites.is_empty() || args.suites.contains(&Suite::Applications) {
+            crate::drills::install()?;
         }
         let programs = [
             release_binary("procfreq")?,
@@ -113,6 +132,7 @@ pub fn run(args: Args) -> Result<()> {
         match suite {
             Suite::Switch => switches::against_libbpf_tools(&bench),
             Suite::Counters => switches::against_perf(&bench),
+            Suite::Paths => paths::run(&bench),
             Suite::Soak => soak::run(&bench),
             Suite::Collector => collector::run(&bench),
             Suite::Report => report::run(&bench),

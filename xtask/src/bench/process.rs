@@ -66,6 +66,12 @@ impl Running {
         matches!(self.child.try_wait(), Ok(None))
     }
 
+    /// A figure of its memory, such as `VmRSS:`.
+    pub fn megabytes(&self, key: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        Ok(field(&status, key).context("no memory figures")? * 1024.0 / 1e6)
+    }
+
     /// The CPU time of all its threads so far, as the kernel counts it.
     pub fn cpu_time(&self) -> Result<Duration> {
         let of_thread = |entry: std::io::Result<std::fs::DirEntry>| {
@@ -74,6 +80,11 @@ impl Running {
         };
         std::fs::read_dir(format!("/proc/{}/task", self.pid()))?.map(of_thread).sum()
     }
+}
+
+/// The number after `key` in a file of the kernel's.
+pub fn field(text: &str, key: &str) -> Option<f64> {
+    text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }
 
 impl Drop for Running {

@@ -68,7 +68,7 @@ fn measure(bench: &Bench, shape: &str, recording: &str, megabytes: u64) -> Resul
         report(small, "--html", "-").to_vec(),
         report(large, "--html", "-").to_vec(),
     ];
-    let costs = costs(bench, bench.rounds.div_ceil(3), lines.each_ref().map(Vec::as_slice))?;
+    let costs = costs(bench, bench.few_rounds(), lines.each_ref().map(Vec::as_slice))?;
     let (peers, ours) = costs.split_at(2);
 
     for (form, pair) in ["JSON", "a table", "HTML"].iter().zip(ours.as_chunks::<2>().0) {

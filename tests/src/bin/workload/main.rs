@@ -9,6 +9,7 @@ mod clock;
 mod sleeps;
 mod switches;
 mod tasks;
+mod tcp;
 mod zones;
 
 use std::time::{Duration, Instant};
@@ -46,6 +47,7 @@ fn main() {
         ("sleep-in", &[time]) => sleeps::run(&words[1], ms(time)),
         ("hop", &[time, threads]) => tasks::hop(ms(time), threads),
         ("spinner-and-sleeper", &[time]) => tasks::spinner_and_sleeper(ms(time)),
+        ("tcp", &[count]) => tcp::messages(count),
         ("vforks", &[count]) => tasks::vforks(count),
         ("threads", &[count]) => tasks::threads(count),
         ("forks", &[count]) => tasks::forks(count),
