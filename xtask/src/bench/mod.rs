@@ -187,6 +187,9 @@ fn verdict(target: f64, is_met: bool) -> String {
 
 /// Prints one comparison.
 fn compare(what: &str, unit: &str, ours: f64, (peer, theirs): (&str, f64), target: Option<f64>) {
+    if ours < 0.0 || theirs <= 0.0 {
+        return println!("{what}: {ours:.1} {unit}; {peer}: {theirs:.1} {unit}; lost in the noise");
+    }
     let ratio = ours / theirs;
     let verdict = target.map(|target| verdict(target, ratio <= target));
     println!(
