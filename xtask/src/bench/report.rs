@@ -97,7 +97,7 @@ fn record(bench: &Bench) -> Result<String> {
 fn repeat(recording: &str, file: File, size: u64) -> Result<()> {
     let (start, rest) = recording.split_once('\n').context("the recording is empty")?;
     let around_stamp = |line| {
-        let (head, stamp) = str::split_once(line, r#""ts":"#)?;
+        let (head, stamp) = str::rsplit_once(line, r#""ts":"#)?;
         Some((head, &stamp[stamp.find(r#""interval_ns":"#)?..]))
     };
     let lines: Vec<_> = rest.lines().filter_map(around_stamp).collect();
