@@ -89,6 +89,7 @@ fn check(view: &Value) -> Result<()> {
     is("first_kind", "cpu_contention".into())?;
     is("culprit_is_named", true.into())?;
     // These are in tenths of the time axis.
+    is("marks", json!([[5, 10], [8, 10]]))?;
     is("victim_waits", json!([5, 10]))?;
     is("victim_sleeps", json!([0, 5]))?;
     let [database, client] = [incident::DATABASE, incident::CLIENT];
@@ -110,23 +111,24 @@ fn check(view: &Value) -> Result<()> {
             "<script>|pid 900, fifo",
             format!("{database}|pid 200"),
             "a device",
+            "~mg src=x onerror=alert(1)>|pid 300",
+            "checkout|pid 100",
             format!("{backup}|pid 400"),
             format!("{backup}|its own threads"),
-            "~src=x onerror=alert(1)>|pid 300",
-            "checkout|pid 100",
         ]),
     )?;
     let hostile_call = format!("socket ({})", incident::SYSCALL);
     is(
         "arrows",
         json!([
-            hostile_call,
-            "pipe (read)",
-            "disk (fsync)",
+            "waiting for CPU 0",
             "socket (recvfrom)",
-            "waiting for CPU 0"
+            "disk (fsync)",
+            hostile_call,
+            "pipe (read)"
         ]),
     )?;
+    is("findings_in_graph", json!(["<script>", "a device"]))?;
     is("first_row", "<script> (pid 900)".into())?;
     // A process that ran for all of its 2 ms has no bar to speak of.
     is("bars", json!([incident::VICTIM_BAR, [0]]))?;

@@ -138,9 +138,12 @@ impl Split {
         self.parts().filter(|&(part, _)| is_counted(part)).map(|(_, time)| time).sum()
     }
 
-    /// Its time, weighted by [`Part::interest`].
-    pub fn interest(&self) -> Nanos {
-        self.parts().map(|(part, time)| Nanos((time.0 as f64 * part.interest()) as u64)).sum()
+    /// The time of some parts, weighted by [`Part::interest`].
+    pub fn interest(&self, is_counted: impl Fn(Part) -> bool) -> Nanos {
+        self.parts()
+            .filter(|&(part, _)| is_counted(part))
+            .map(|(part, time)| Nanos((time.0 as f64 * part.interest()) as u64))
+            .sum()
     }
 }
 

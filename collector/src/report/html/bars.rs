@@ -25,8 +25,7 @@ pub fn section(host: &HostReport, cast: &Cast, kind: RowKind, rows: &[Row]) -> M
     let hidden_run = rows.iter().map(ran).sum::<Nanos>() - shown.iter().map(|s| ran(s.0)).sum();
     // Rest is cut off at the edge, so that parked threads do not set the scale.
     let active = shown.iter().map(|(_, split)| split.time(|part| !part.is_rest()));
-    let real = host.commands.iter().map(|command| command.real_ns).sum();
-    let scale = active.fold(host.length.max(real), Nanos::max);
+    let scale = active.fold(cast.span, Nanos::max);
     html! {
         section.rows {
             h2 { "Where the time went" }

@@ -5,19 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use crate::output::split::{Split, parties};
-use crate::record::{Finding, Row, RowId, RowKind};
+use super::edges::{Edges, End, edges};
+use crate::output::split::{Part, Split, parties};
+use crate::record::{Finding, Reason, Row, RowId, RowKind};
 use crate::report::HostReport;
 use crate::report::timeline::Subject;
 use crate::text::plain;
 use crate::units::Nanos;
 
 /// A subject that no finding names is shown if it is this share of the most interesting one.
-const NOTABLE: f64 = 0.03;
+const NOTABLE: f64 = 0.05;
 
 pub struct Cast<'a> {
-    /// What the report's rows are.
-    pub kind: RowKind,
+    kind: RowKind,
+    /// The length of what was recorded.
+    pub span: Nanos,
+    pub edges: Edges<'a>,
+    interests: HashMap<Subject<'a>, Nanos>,
     pids: BTreeMap<Subject<'a>, BTreeSet<u32>>,
     /// The subjects of the findings and their culprits, costliest first.
     pub named: Vec<Subject<'a>>,
@@ -26,8 +30,8 @@ pub struct Cast<'a> {
 }
 
 impl<'a> Cast<'a> {
-    pub fn new(host: &'a HostReport) -> Self {
-        let kind = host.rows.keys().next().copied().unwrap_or_default();
+    /// The subjects that go with rows of `kind`.
+    pub fn new(host: &'a HostReport, kind: RowKind) -> Self {
         let rows = || host.rows.get(&kind).into_iter().flatten();
         let mut pids = BTreeMap::<_, BTreeSet<_>>::new();
         let in_waits = host.waits.iter().flat_map(|wait| {
@@ -37,13 +41,28 @@ impl<'a> Cast<'a> {
         for (subject, pid) in
             rows().map(|row| (Subject::of_row(kind, row), row.pid)).chain(in_waits)
         {
-            pids.entry(subject).or_default().extend(pid);
+            pids.entry(subject).or_default().extend(pid.filter(|_| !kind.is_group()));
         }
         let mut totals = HashMap::<_, Split>::default();
         for (id, cell) in host.timeline.columns().into_iter().flat_map(|column| &column.subjects) {
             *totals.entry(*id).or_default() += &cell.split;
         }
-        let mut cast = Self { kind, pids, named: Vec::new(), totals };
+        let span = host.length.max(host.commands.iter().map(|command| command.real_ns).sum());
+        let edges = edges(kind, &host.waits, &host.findings, span);
+        // Only the waits tell a sleep that is part of some work from that of a parked thread.
+        let is_plain = |part: Part| !part.is_rest() || part == Part::Waiting(Reason::Stopped);
+        let own = |who: &Subject| totals.get(&who.id()).map(|split| split.interest(is_plain));
+        let mut interests: HashMap<_, _> =
+            pids.keys().map(|who| (*who, own(who).unwrap_or_default())).collect();
+        for edge in edges.values().flatten().filter(|edge| !is_plain(Part::Waiting(edge.reason))) {
+            *interests.entry(edge.from).or_default() += edge.interest;
+            if let End::Subject(other) = edge.to
+                && other != edge.from
+            {
+                *interests.entry(other).or_default() += edge.interest;
+            }
+        }
+        let mut cast = Self { kind, span, edges, interests, pids, named: Vec::new(), totals };
         for finding in &host.findings {
             let [_, name] = parties(finding);
             let culprit = cast.most_interesting(|subject, pids| match finding.culprit_pid {
@@ -59,8 +78,8 @@ impl<'a> Cast<'a> {
         cast
     }
 
-    fn interest(&self, subject: Subject) -> Nanos {
-        self.totals.get(&subject.id()).map(Split::interest).unwrap_or_default()
+    fn interest(&self, subject: Subject<'a>) -> Nanos {
+        self.interests.get(&subject).copied().unwrap_or_default()
     }
 
     fn most_interesting(
@@ -102,13 +121,20 @@ impl<'a> Cast<'a> {
 
     /// A subject's name, and what tells it from its namesakes.
     pub fn label(&self, subject: Subject) -> (String, Option<String>) {
-        let name = plain(subject.name.or(subject.cgroup).unwrap_or("unnamed")).into_owned();
+        let name = match (subject.name, subject.cgroup) {
+            (None, Some(path)) => format!("cgroup {}", plain(path)),
+            (name, _) => plain(name.unwrap_or("unnamed")).into_owned(),
+        };
         let pids = self.pids.get(&subject);
         let which = pids.and_then(|pids| match pids.len() {
             0 | 1 => Some(format!("pid {}", pids.first()?)),
             count => Some(format!("{count} processes")),
         });
         (name, which)
+    }
+
+    pub fn is_one_process(&self, subject: Subject) -> bool {
+        self.pids.get(&subject).is_some_and(|pids| pids.len() == 1)
     }
 
     pub fn full_label(&self, subject: Subject) -> String {

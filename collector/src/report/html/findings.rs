@@ -3,9 +3,10 @@
 use maud::{Markup, html};
 
 use super::axis::{Axis, LEFT, WIDTH, round};
-use crate::analysis::kind_name;
+use crate::analysis::{all_clear, kind_name, when};
 use crate::output::split::parties;
 use crate::record::Finding;
+use crate::report::HostReport;
 use crate::text::{plain, tail};
 
 /// The rest are folded away, so that the charts begin on the first screen.
@@ -15,7 +16,8 @@ const MARK_HEIGHT: f64 = 22.0;
 /// A moment in a long recording must still be seen.
 const LEAST_WIDTH: f64 = 3.0;
 
-pub fn list(findings: &[Finding]) -> Markup {
+pub fn list(host: &HostReport) -> Markup {
+    let findings = &host.findings;
     let items = |skip, take| {
         html! { ol {
             @for (index, finding) in findings.iter().enumerate().skip(skip).take(take) {
@@ -24,9 +26,7 @@ pub fn list(findings: &[Finding]) -> Markup {
                     div {
                         b { (finding.cost_ns) }
                         code { (kind_name(finding.kind)) }
-                        @if let Some((began, ended)) = finding.began_at.zip(finding.ended_at) {
-                            time { (began.time_of_day()) " to " (ended.time_of_day()) }
-                        }
+                        @if let Some(when) = when(finding) { time { (when) } }
                     }
                     span { (plain(&finding.message)) }
                 }
@@ -36,7 +36,7 @@ pub fn list(findings: &[Finding]) -> Markup {
     html! {
         section.findings {
             h2 { "Findings, costliest first" }
-            @if findings.is_empty() { p { "No findings." } }
+            @if findings.is_empty() { p { (plain(&all_clear(host.rows.values().flatten()))) } }
             (items(0, UNFOLDED))
             @if findings.len() > UNFOLDED {
                 details { summary { (findings.len() - UNFOLDED) " more" } (items(UNFOLDED, usize::MAX)) }

@@ -15,7 +15,7 @@ const SUBJECT_LINES: usize = 4;
 /// The scale spans at least this share of its highest value.
 const LEAST_SPAN: f64 = 0.2;
 /// The chart is low if everything lies within this share of the highest value.
-const STEADY: f64 = 0.05;
+const STEADY: f64 = 0.1;
 
 /// The frequency of what hardly ran says little.
 fn mhz(frequency: &Frequency, column: &Column) -> Option<u64> {
@@ -56,6 +56,7 @@ pub fn section(cast: &Cast, axis: &Axis, nominal: Option<u64>) -> Markup {
     let (height, grid_lines) = if is_steady { (60.0, 2.0) } else { (150.0, 5.0) };
     // A clock that is always below nominal has dropped too.
     let [floor, ceiling, step] = scale(lowest, highest.max(nominal.unwrap_or(0)), grid_lines);
+    let nominal = nominal.filter(|&mhz| mhz as f64 >= floor);
     let y = |mhz: f64| round(TOP + height * (ceiling - mhz) / (ceiling - floor));
     let across = |mhz: f64| format!("M{LEFT} {}H{WIDTH}", y(mhz));
     let steps = |values: &[Option<u64>]| {
@@ -77,7 +78,7 @@ pub fn section(cast: &Cast, axis: &Axis, nominal: Option<u64>) -> Markup {
                 path.area.range d=(format!("M{left} {}H{right}V{}H{left}z", y(low as f64), y(high as f64))) {}
             }
         }
-        @if let Some(nominal) = nominal.filter(|&mhz| mhz as f64 >= floor) { path.gap d=(across(nominal as f64)) {} }
+        @if let Some(nominal) = nominal { path.gap d=(across(nominal as f64)) {} }
         @for (index, (_, values)) in lines.iter().enumerate() {
             path class=(format!("line line{index}")) d=(steps(values)) {}
         }

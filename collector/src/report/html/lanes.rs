@@ -15,7 +15,7 @@ const MAX_LANES: usize = 6;
 const TITLE_HEIGHT: f64 = 26.0;
 const PLOT_HEIGHT: f64 = 52.0;
 /// Resting threads can stretch a lane's scale to this many times what the others need.
-const MAX_STRETCH: f64 = 4.0;
+const MAX_STRETCH: f64 = 2.0;
 
 pub fn section(all: &[Finding], cast: &Cast, axis: &Axis) -> Markup {
     let subjects = cast.leading(MAX_LANES);
@@ -94,11 +94,12 @@ fn scale<'a>(cells: impl Iterator<Item = (Nanos, &'a Split)>) -> f64 {
     (active.max(usual.min(active * MAX_STRETCH)) - 0.02).ceil()
 }
 
-/// The longest parts, in words.
+/// The longest parts, in words. Rest comes last.
 fn summary(split: &Split, amount: impl Fn(Nanos) -> String) -> String {
     let whole = split.time(|_| true);
     let mut parts = split.longest_first();
     parts.retain(|&(_, time)| time.share_of(whole) >= Some(0.005));
+    parts.sort_by_key(|(part, _)| part.is_rest());
     parts.truncate(4);
     Vec::from_iter(parts.into_iter().map(|(part, time)| format!("{part} {}", amount(time))))
         .join(" · ")

@@ -5,6 +5,7 @@
 mod axis;
 mod bars;
 mod cast;
+mod edges;
 mod findings;
 mod frequency;
 mod graph;
@@ -59,7 +60,8 @@ pub fn page(hosts: &[HostReport], comparisons: &[Comparison], notes: &[String]) 
 }
 
 fn host_article(host: &HostReport) -> Markup {
-    let (axis, cast) = (Axis::new(host.timeline.columns()), Cast::new(host));
+    let axis = Axis::new(host.timeline.columns());
+    let cast = Cast::new(host, host.rows.keys().next().copied().unwrap_or_default());
     let nominal = host.start.as_ref().and_then(|start| start.nominal_mhz);
     let hardware = host.start.iter().flat_map(|start| {
         let cpus = (start.cpus > 0).then(|| format!("{} CPUs", start.cpus));
@@ -74,9 +76,9 @@ fn host_article(host: &HostReport) -> Markup {
             h1 { (plain(&host.origin.hostname)) }
             p.facts { (plain(&host.facts().join(" · "))) }
             p.facts { (plain(&hardware.chain(labels).collect::<Vec<_>>().join(" · "))) }
-            (findings::list(&host.findings))
+            (findings::list(host))
             @if let Some(axis) = &axis { (lanes::section(&host.findings, &cast, axis)) }
-            (graph::section(host, &cast))
+            (graph::section(host))
             @if let Some(axis) = &axis { (frequency::section(&cast, axis, nominal)) (heat::maps(axis)) }
             @for (&kind, rows) in &host.rows { (bars::section(host, &cast, kind, rows)) }
             @if let Some(unavailable) = unavailable {

@@ -90,22 +90,27 @@ impl Timeline {
         }
     }
 
-    /// A task has no rows while it sleeps, and the sleep is written later, in `period`.
-    /// This fills in the time without rows that the sleep must have covered.
+    /// A task has no rows while it sleeps, and the sleep is written later, in `period`. This fills
+    /// in the time without rows, back to where the subject was last seen.
     fn add_long_sleep(&mut self, period: Period, id: RowId, wait: &Wait) {
-        let began = period.to.before(wait.wait_max_ns);
-        let ended = if wait.is_open_sleep() { period.to } else { period.from };
-        if began >= ended {
+        if wait.wait_max_ns < period.to.since(period.from) {
             return;
         }
+        // A sleep that is over ended somewhere within `period`.
+        let ended = if wait.is_open_sleep() { period.to } else { period.from };
+        let began = ended.before(wait.wait_max_ns);
         let earlier = self.columns.range_mut(..=period.to.0.as_millisecond() >> self.shift);
         for (_, column) in earlier.rev().take_while(|(_, column)| column.period.to > began) {
             let covered = column.period.to.min(ended).since(column.period.from.max(began));
             let cell = column.subjects.entry(id).or_default();
+            let was_seen = cell.known > Nanos::ZERO && column.period.to < period.to;
             let time = covered.min(column.length - cell.known);
             cell.split.add(Part::Waiting(wait.reason), time);
             cell.known += time;
             column.trim();
+            if was_seen {
+                break;
+            }
         }
     }
 
@@ -142,7 +147,7 @@ impl Column {
     fn trim(&mut self) {
         if self.subjects.len() > 2 * KEPT_SUBJECTS {
             let mut cells = Vec::from_iter(std::mem::take(&mut self.subjects));
-            cells.sort_by_cached_key(|(id, cell)| (Reverse(cell.split.interest()), *id));
+            cells.sort_by_cached_key(|(id, cell)| (Reverse(cell.split.interest(|_| true)), *id));
             self.subjects.extend(cells.into_iter().take(KEPT_SUBJECTS));
         }
     }

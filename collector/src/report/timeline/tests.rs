@@ -35,14 +35,16 @@ fn a_long_sleep_is_drawn_where_it_lay_and_not_where_it_was_written() {
         wait_max_ns: length,
         ..Wait::default()
     };
-    (1..=5).for_each(|second| add(&mut timeline, second, &[], vec![]));
+    add(&mut timeline, 1, &[], vec![]);
+    add(&mut timeline, 2, &[row("redis", 1, 0)], vec![]);
+    (3..=5).for_each(|second| add(&mut timeline, second, &[], vec![]));
     // Both of its threads were stopped, and the time is filled once.
     add(&mut timeline, 6, &[row("redis", 1, 0)], vec![stop.clone(), stop.clone()]);
     // It is stopped again, and still is when the recording ends.
     add(&mut timeline, 7, &[], vec![]);
     add(&mut timeline, 8, &[], vec![Wait { waits: 0, wait_max_ns: Nanos(2 * SECOND), ..stop }]);
     let stopped = times(&timeline, "redis", Part::Waiting(Reason::Stopped));
-    assert_eq!(stopped, [0, 0, SECOND / 2, SECOND, SECOND, 0, SECOND, SECOND]);
+    assert_eq!(stopped, [0, 0, SECOND, SECOND, SECOND, 0, SECOND, SECOND]);
 }
 
 proptest! {

@@ -1,16 +1,15 @@
 //! The wait-for graph as a picture.
 
-mod edges;
 mod trees;
 
 use maud::{Markup, html};
 
-use self::edges::{Edge, End, edges};
 use self::trees::{Node, lay_out};
 use super::axis::{WIDTH, round};
 use super::cast::Cast;
+use super::edges::End;
 use crate::output::split::Part;
-use crate::record::{EndedBy, Reason};
+use crate::record::{EndedBy, Policy, Reason, RowKind};
 use crate::report::HostReport;
 use crate::text::{plain, tail};
 use crate::units::Nanos;
@@ -19,40 +18,42 @@ const LINE_HEIGHT: f64 = 52.0;
 const BOX_HEIGHT: f64 = 38.0;
 const MAX_BOX_WIDTH: f64 = 230.0;
 /// Edges are short where the longest chain needs the room.
-const EDGE_WIDTHS: [f64; 2] = [156.0, 210.0];
+const EDGE_WIDTHS: [f64; 2] = [150.0, 210.0];
 /// Names have a font of fixed width, so that it is known how many characters fit in a box.
-const CHARACTER_WIDTH: f64 = 7.3;
-const MAX_STROKE: f64 = 9.0;
+const CHARACTER_WIDTH: f64 = 6.7;
+const MAX_STROKE: f64 = 8.0;
 
 struct Picture<'a> {
     cast: &'a Cast<'a>,
     box_width: f64,
     edge_width: f64,
-    /// The time of the thickest edge.
+    /// The time at which an edge has its full width.
     most: Nanos,
 }
 
-pub fn section(host: &HostReport, cast: &Cast) -> Markup {
-    let edges = edges(cast.kind, &host.waits);
+pub fn section(host: &HostReport) -> Markup {
+    // Waits name processes, whatever the rows are.
+    let cast = &Cast::new(host, RowKind::Process);
     let victims: Vec<_> = host.findings.iter().filter_map(|finding| cast.victim(finding)).collect();
-    let nodes = lay_out(&edges, &victims);
+    let nodes = lay_out(&cast.edges, &victims);
     let Some(last) = nodes.last() else { return html! {} };
     let depth = nodes.iter().map(|node| node.depth).max().unwrap_or(1) as f64;
     let edge_width = EDGE_WIDTHS[usize::from(depth < 3.0)];
     let box_width = ((WIDTH - 2.0 - depth * edge_width) / (depth + 1.0)).min(MAX_BOX_WIDTH).floor();
-    let most = nodes.iter().filter_map(|node| Some(node.via?.0.time)).max().unwrap_or_default();
+    let drawn = nodes.iter().filter_map(|node| Some(node.via?.0));
+    let delays = drawn.filter(|edge| Part::Waiting(edge.reason).is_delay());
+    let most = delays.map(|edge| edge.time).fold(cast.span, Nanos::max);
     let picture = Picture { cast, box_width, edge_width, most };
     let height = (last.line + 1) as f64 * LINE_HEIGHT;
     html! {
         section.graph {
             h2 { "Who waited for whom" }
             p.legend {
-                "An arrow points to who held the CPU, or to what ended the sleep. "
-                "Times are summed over threads. A dashed box repeats an earlier one."
+                "Arrows point to who held the CPU or ended the sleep. "
+                "Times are summed over threads. Orange box: a finding. Dashed: a repeat."
             }
             div.scroll { svg role="img" aria-label="The wait-for graph" viewBox=(format!("0 0 {WIDTH} {height}")) {
-                // Backwards, so that a subject's first edge lies on top where they leave it together.
-                @for node in nodes.iter().rev() { (picture.arrow(node)) }
+                @for node in &nodes { (picture.arrow(node)) }
                 @for node in &nodes { (picture.node(node)) }
             } }
         }
@@ -75,13 +76,15 @@ impl Picture<'_> {
                 let (name, which) = self.cast.label(subject);
                 let which = match edge {
                     Some(edge) if edge.from != subject => which,
-                    Some(edge) if edge.chief.on_pid == edge.chief.pid => {
-                        Some("its own threads".into())
-                    }
+                    Some(_) if self.cast.is_one_process(subject) => Some("its own threads".into()),
                     Some(_) => Some("each other".into()),
                     None => which,
                 };
-                let policy = edge.and_then(Edge::policy).map(|policy| policy.to_string());
+                let holder = edge.filter(|edge| edge.reason == Reason::Cpu);
+                let policy = holder
+                    .and_then(|edge| edge.chief.on_policy)
+                    .filter(|policy| matches!(policy, Policy::Fifo | Policy::Rr | Policy::Deadline))
+                    .map(|policy| policy.to_string());
                 (name, Vec::from_iter(which.into_iter().chain(policy)).join(", "), subject.cgroup)
             }
             End::Unnamed(on) => {
@@ -93,7 +96,7 @@ impl Picture<'_> {
         let room = ((self.box_width - 10.0) / CHARACTER_WIDTH) as usize;
         let is_task = matches!(node.who, End::Subject(_));
         html! {
-            g.node.repeat[node.is_repeat].unnamed[!is_task] {
+            g.node.finding[edge.is_some_and(|edge| edge.is_finding)].repeat[node.is_repeat].unnamed[!is_task] {
                 title { (name) @if let Some(cgroup) = cgroup { " in " (plain(cgroup)) } }
                 rect x=(left) y=(y - BOX_HEIGHT / 2.0) width=(self.box_width) height=(BOX_HEIGHT) rx=(if is_task { 4 } else { 19 }) {}
                 text.name x=(centre) y=(if which.is_empty() { y + 4.0 } else { y - 3.0 }) { (tail(&name, room)) }
@@ -106,21 +109,25 @@ impl Picture<'_> {
         let Some((edge, from_line)) = node.via else { return html! {} };
         let (tip, y, from_y) = (self.left(node), middle(node.line), middle(from_line));
         let start = tip - self.edge_width;
-        let stroke = round((MAX_STROKE * edge.time.share_of(self.most).unwrap_or(0.0)).max(1.5));
+        let stroke = round(
+            (MAX_STROKE * edge.time.share_of(self.most).unwrap_or(0.0)).clamp(1.5, MAX_STROKE),
+        );
         let (part, chief) = (Part::Waiting(edge.reason), edge.chief);
-        let what = match (&chief.syscall, chief.cpu) {
+        let what = match (&chief.syscall, edge.cpu) {
             (_, Some(cpu)) if edge.reason == Reason::Cpu => format!("waiting for CPU {cpu}"),
             (Some(call), _) if *call != part.key() => format!("{} ({})", part.key(), plain(call)),
             _ => part.to_string(),
         };
         let (centre, room) =
             (start + self.edge_width / 2.0 + 3.0, (self.edge_width / 7.2) as usize);
+        let label = if what.len() > room { part.to_string() } else { what.clone() };
         html! {
-            g class=(format!("edge {}", part.key())) {
+            g class=(format!("edge {}{}", part.key(), if edge.is_finding { " finding" } else { "" })) {
                 title { (what) ": " (edge.time) " in " (edge.count) " waits, the longest " (edge.longest) }
-                path.shaft stroke-width=(stroke) d=(format!("M{start} {from_y}h9V{y}H{}", tip - 11.0)) {}
+                path.trunk d=(format!("M{start} {from_y}h7V{y}")) {}
+                path.shaft stroke-width=(stroke) d=(format!("M{} {y}H{}", start + 7.0, tip - 12.0)) {}
                 path.head d=(format!("M{tip} {y}l-12 -8v16z")) {}
-                text.what x=(centre) y=(y - 9.0) { (tail(&what, room)) }
+                text.what x=(centre) y=(y - 9.0) { (label) }
                 text x=(centre) y=(y + 18.0) {
                     tspan.what { (edge.time) }
                     @if edge.count > 1 { ", up to " (edge.longest) }

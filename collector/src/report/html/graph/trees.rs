@@ -3,10 +3,12 @@
 //! Every edge ends on a line of its own. A subject's edges are drawn where it first appears, so a
 //! cycle ends at a second box of that subject.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use super::edges::{Edge, End};
+use crate::report::html::edges::{Edge, Edges, End};
 use crate::report::timeline::Subject;
+use crate::units::Nanos;
 
 /// A chain that is longer goes on in a tree of its own.
 const MAX_DEPTH: usize = 3;
@@ -16,7 +18,7 @@ const MAX_TREES: usize = 6;
 const MAX_LINES: usize = 14;
 /// An edge is drawn if it has this share of the interest of its subject's first, and a tree if its
 /// first edge has this share of the most interesting of all.
-const NOTABLE: f64 = 0.05;
+const NOTABLE: f64 = 0.1;
 
 #[derive(Debug)]
 pub struct Node<'a> {
@@ -30,23 +32,27 @@ pub struct Node<'a> {
 }
 
 struct Layout<'a> {
-    edges: &'a BTreeMap<Subject<'a>, Vec<Edge<'a>>>,
+    edges: &'a Edges<'a>,
     seen: BTreeSet<Subject<'a>>,
     nodes: Vec<Node<'a>>,
     line: usize,
+    /// An edge of less interest is drawn only as a finding, or as a link of a chain.
+    least: Nanos,
+}
+
+fn is_notable(interest: Nanos, most: Nanos) -> bool {
+    interest.0 as f64 >= most.0 as f64 * NOTABLE
 }
 
 /// The trees of the subjects in `first` come first, however little they waited.
-pub fn lay_out<'a>(
-    edges: &'a BTreeMap<Subject<'a>, Vec<Edge<'a>>>,
-    first: &[Subject<'a>],
-) -> Vec<Node<'a>> {
-    let mut others: Vec<_> = edges.iter().map(|(&who, edges)| (who, edges[0].interest())).collect();
-    others.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let least = others.first().map_or(0.0, |most| most.1 * NOTABLE);
-    let others = others.into_iter().filter(|other| other.1 >= least).map(|other| other.0);
+pub fn lay_out<'a>(edges: &'a Edges<'a>, first: &[Subject<'a>]) -> Vec<Node<'a>> {
+    let mut others: Vec<_> = edges.iter().map(|(&who, edges)| (who, edges[0].interest)).collect();
+    others.sort_by_key(|other| Reverse(other.1));
+    let most = others.first().map(|other| other.1).unwrap_or_default();
+    let others = others.into_iter().filter(|other| is_notable(other.1, most)).map(|other| other.0);
 
-    let mut layout = Layout { edges, seen: BTreeSet::new(), nodes: Vec::new(), line: 0 };
+    let least = Nanos(most.0 / 30);
+    let mut layout = Layout { edges, seen: BTreeSet::new(), nodes: Vec::new(), line: 0, least };
     let mut trees = 0;
     for root in first.iter().copied().filter(|root| edges.contains_key(root)).chain(others) {
         if trees < MAX_TREES && layout.line < MAX_LINES && !layout.seen.contains(&root) {
@@ -70,11 +76,15 @@ impl<'a> Layout<'a> {
         }
         let edges = self.edges.get(&subject).map_or(&[][..], Vec::as_slice);
         let longest = edges.iter().map(|edge| edge.time).max().unwrap_or_default();
-        let is_notable = |edge: &&Edge| {
+        let least = self.least;
+        let is_drawn = |edge: &&Edge| {
             // Within a chain, where the time went counts too, even if it went to a timer.
-            edge.interest() >= edges[0].interest() * NOTABLE || (depth > 0 && edge.time == longest)
+            let is_where_time_went = depth > 0 && edge.time == longest;
+            edge.is_finding
+                || is_where_time_went
+                || (is_notable(edge.interest, edges[0].interest) && edge.interest >= least)
         };
-        for (place, edge) in edges.iter().filter(is_notable).take(MAX_BRANCHES).enumerate() {
+        for (place, edge) in edges.iter().filter(is_drawn).take(MAX_BRANCHES).enumerate() {
             if place > 0 && self.line + 1 >= MAX_LINES {
                 break;
             }
@@ -88,10 +98,9 @@ impl<'a> Layout<'a> {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::edges::edges;
     use super::*;
     use crate::record::{Reason, RowKind, Wait};
-    use crate::units::Nanos;
+    use crate::report::html::edges::edges;
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
@@ -105,10 +114,11 @@ mod tests {
                 on_program: Some(to.to_string()),
                 reason: Reason::Socket,
                 wait_ns: Nanos(time),
+                waits: 10,
                 ..Wait::default()
             };
             let waits: Vec<_> = pairs.iter().map(wait).collect();
-            let edges = edges(RowKind::Process, &waits);
+            let edges = edges(RowKind::Process, &waits, &[], Nanos(1000));
             let nodes = lay_out(&edges, &[]);
             let places: BTreeSet<_> = nodes.iter().map(|node| (node.depth, node.line)).collect();
             prop_assert_eq!(places.len(), nodes.len());
