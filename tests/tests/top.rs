@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use procfreq_tests::{Recording, Workload, give_terminal, procfreq, signal, sleep_ms};
+use procfreq_tests::{Recording, Workload, give_terminal, last_cpu, procfreq, signal, sleep_ms};
 use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
@@ -150,6 +150,50 @@ fn what_it_shows_live_it_records_and_replays_without_root() {
     replay.expect("", HOSTILE_PLAIN);
     assert!(!replay.has_colour());
     replay.expect(" ", &format!("REPLAY {count}/{count}"));
+}
+
+impl Top {
+    /// Waits for a line that holds all of `texts`.
+    #[track_caller]
+    fn expect_line(&mut self, texts: &[&str]) {
+        let holds = |line: &str| texts.iter().all(|text| line.contains(text));
+        self.until(&texts.join(" and "), |top| top.screen().lines().any(holds));
+    }
+}
+
+#[test]
+fn the_pane_and_why_name_who_holds_the_cpu() {
+    let cpu = last_cpu();
+    let hog = Workload::start(&format!("spin 60000 cpu={cpu} name={HOSTILE}"));
+    let victim = Workload::start(&format!("spin 60000 cpu={cpu} name=victim"));
+    let hog = format!("{HOSTILE_PLAIN} (pid {})", hog.pid());
+    let mut top = Top::start(&mut top(&["-i", "200ms", "--pid", &victim.pid().to_string()]));
+    top.expect_line(&["waits ", &format!("waiting for CPU {cpu}, behind {hog}")]);
+    top.until("the culprit in the headline", |top| {
+        let screen = top.screen();
+        let above_the_table = screen.split("[Processes").next().unwrap();
+        above_the_table.lines().any(|line| line.starts_with("! ") && line.contains(&hog))
+    });
+    top.expect("w", "Esc back");
+    top.expect_line(&[&format!("victim (pid {})", victim.pid()), "ran"]);
+    top.expect_line(&["behind", &hog]);
+}
+
+#[test]
+fn a_commands_intervals_replay_with_reasons_and_wakers() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let script = "(for n in $(seq 40); do sleep 0.03; echo; done) | cat";
+    let mut run = procfreq(&["run", "-i", "200ms", "-o"]);
+    assert!(
+        run.arg(file.path()).args(["--", "bash", "-c", script]).output().unwrap().status.success()
+    );
+
+    let mut top = Top::start(top(&["--comm", "^cat$"]).arg(file.path()));
+    top.expect("\x1b[C\x1b[C", "REPLAY 3");
+    top.expect_line(&["sleep pipe "]);
+    top.expect_line(&["waits ", "pipe (read), waiting for bash (pid "]);
+    top.expect("w", "Esc back");
+    top.expect_line(&["pipe (read), waiting for bash (pid "]);
 }
 
 #[test]

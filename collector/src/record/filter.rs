@@ -2,7 +2,7 @@
 
 use regex_lite::Regex;
 
-use super::{CgroupKeys, Row, Wait};
+use super::{CgroupKeys, Finding, Row, Wait};
 
 /// Chooses tasks by who they are. A task must meet every condition that is set.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +49,28 @@ impl Filter {
 
     pub fn admits_row(&self, row: &Row) -> bool {
         self.admits(row.pid, row.comm.iter().chain(&row.program), &row.cgroup)
+    }
+
+    /// Judges whom a finding is about. `rows` are those of its time.
+    pub fn admits_finding<'a>(
+        &self,
+        finding: &Finding,
+        rows: impl Iterator<Item = &'a Row>,
+    ) -> bool {
+        if self.is_empty() {
+            return true;
+        }
+        let Finding { pid, comm, program, cgroup, processes, .. } = finding;
+        let mut neighbours = rows.filter(|row| row.cgroup.cgroup == *cgroup).peekable();
+        // A finding names no pod, so that comes from a row of its cgroup.
+        let path = CgroupKeys { cgroup: cgroup.clone(), ..CgroupKeys::default() };
+        let keys = neighbours.peek().map_or(&path, |row| &*row.cgroup);
+        let is_about_host =
+            pid.is_none() && comm.is_none() && program.is_none() && cgroup.is_none();
+        is_about_host
+            || self.admits(*pid, comm.iter().chain(program), keys)
+            || (*processes > Some(1)
+                && neighbours.any(|row| (&row.comm, &row.program) == (comm, program)))
     }
 
     /// Judges who waited. `keys` are those of its cgroup, where they are known.

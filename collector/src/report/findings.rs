@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Query;
 use crate::analysis::{Analysis, Series};
 use crate::read::{Item, Standalone};
-use crate::record::{CgroupKeys, Filter, Finding, Row, Timestamp};
+use crate::record::{Filter, Finding, Row, Timestamp};
 
 #[derive(Default)]
 pub struct Findings {
@@ -56,20 +56,6 @@ impl Findings {
             let episodes = analysis.episodes(|row| filter.admits_row(row));
             episodes.into_iter().for_each(|finding| self.series.add(finding));
         }
-        self.series
-            .finish_with(|finding| filter.is_empty() || is_about(finding, filter, totals.clone()))
+        self.series.finish_with(|finding| filter.admits_finding(finding, totals.clone()))
     }
-}
-
-fn is_about<'a>(finding: &Finding, filter: &Filter, totals: impl Iterator<Item = &'a Row>) -> bool {
-    let Finding { pid, comm, program, cgroup, processes, .. } = finding;
-    let mut neighbours = totals.filter(|row| row.cgroup.cgroup == *cgroup).peekable();
-    // A finding names no pod, so that comes from a row of its cgroup.
-    let path = CgroupKeys { cgroup: cgroup.clone(), ..CgroupKeys::default() };
-    let keys = neighbours.peek().map_or(&path, |row| &*row.cgroup);
-    let is_about_host = pid.is_none() && comm.is_none() && program.is_none() && cgroup.is_none();
-    is_about_host
-        || filter.admits(*pid, comm.iter().chain(program), keys)
-        || (*processes > Some(1)
-            && neighbours.any(|row| (&row.comm, &row.program) == (comm, program)))
 }

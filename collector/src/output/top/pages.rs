@@ -6,6 +6,7 @@ use ratatui::text::Line;
 use super::keys::HELP;
 use super::timeline::FINDINGS_SPAN;
 use super::view::View;
+use crate::analysis::when;
 use crate::output::text::plain;
 use crate::why::{Graph, Target};
 
@@ -46,7 +47,10 @@ impl Page {
             }
             (Self::Findings, Some(moment)) => {
                 let span = view.timeline.history(FINDINGS_SPAN).len();
-                let messages = view.findings().iter().map(|finding| finding.message.clone());
+                let messages = view.findings().iter().map(|finding| match when(finding) {
+                    Some(when) => format!("{when}: {}", finding.message),
+                    None => finding.message.clone(),
+                });
                 section(&format!("Findings of the last {span} intervals"), messages.collect());
                 let history = view.timeline.history(usize::MAX);
                 let notices = history.iter().rev().flat_map(|interval| {
@@ -78,7 +82,8 @@ fn why(view: &View, width: usize) -> Vec<Line<'static>> {
         Ok(answer) => answer.lines(width),
         Err(cause) => wrap(&format!("In the last {}, {cause}.", graph.span), width),
     };
-    lines.into_iter().map(Line::from).collect()
+    // The closing sentence comes as one line.
+    lines.iter().flat_map(|line| wrap(line, width)).map(Line::from).collect()
 }
 
 /// Like [`wrap`], in `height` lines at most. A cut falls between words, and is marked.

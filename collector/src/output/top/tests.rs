@@ -251,8 +251,21 @@ fn why_stays_with_its_row_through_time() {
     let mut view = live(2);
     let screen = text(&after(&mut view, &[Char('w')], (80, 24)));
     assert!(screen.contains("postgres (pid 812)") && screen.contains("behind backup"), "{screen}");
+    let closing = screen.split_once("\nOver ").unwrap().1.split("\n\n").next().unwrap();
+    assert!(closing.ends_with('.'), "{screen}");
     let screen = text(&after(&mut view, &[Esc, Down, Char('w'), Char('{')], (80, 24)));
     assert!(screen.contains("no process with the ID 9001"), "{screen}");
+}
+
+#[test]
+fn a_replay_of_cgroups_shows_the_findings_that_were_recorded() {
+    let (mut view, mut moment) = (View::new(Options::default(), false), moment(1, 2));
+    moment.start = Arc::new(Start { findings: true, ..Start::default() });
+    moment.interval.rows.retain(|kind, _| kind.is_group());
+    moment.interval.findings.push(finding());
+    view.receive(moment);
+    view.refresh();
+    assert_eq!(view.findings(), [finding()]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, Series};
 use crate::record::{Filter, Finding, Interval, Origin, Start};
 
 const MAX_MOMENTS: usize = 600;
@@ -85,9 +85,24 @@ impl Timeline {
 
     /// The findings of the last [`FINDINGS_SPAN`] intervals, costliest first.
     pub fn findings(&self, filter: &Filter) -> Vec<Finding> {
+        let history = self.history(FINDINGS_SPAN);
+        // The findings that were recorded beside groups came from processes, and so say more.
+        let has_only_groups =
+            |interval: &&Interval| interval.rows.keys().all(|kind| kind.is_group());
+        if self.current().is_some_and(|now| now.start.findings)
+            && history.iter().all(has_only_groups)
+        {
+            let mut series = Series::default();
+            history
+                .iter()
+                .flat_map(|interval| &interval.findings)
+                .for_each(|f| series.add(f.clone()));
+            let rows = || history.iter().flat_map(|interval| interval.rows.values().flatten());
+            return series.finish_with(|finding| filter.admits_finding(finding, rows()));
+        }
         let mut analysis = Analysis::default();
         self.current().iter().for_each(|moment| analysis.start(&moment.start));
-        self.history(FINDINGS_SPAN).into_iter().for_each(|interval| analysis.add(interval));
+        history.into_iter().for_each(|interval| analysis.add(interval));
         analysis.findings_about(|row| filter.admits_row(row))
     }
 
