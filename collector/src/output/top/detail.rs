@@ -129,6 +129,7 @@ fn concerns(finding: &Finding, kind: RowKind, row: &Row) -> bool {
         RowKind::Process | RowKind::Thread => {
             (row.pid.is_some() && [finding.pid, finding.culprit_pid].contains(&row.pid))
                 || (finding.pid.is_none() && is_cgroup)
+                || (finding.processes > Some(1) && is_cgroup && finding.program == row.program)
         }
     }
 }

@@ -22,10 +22,12 @@ pub fn edges(history: &[&Interval], kind: RowKind, row: &Row) -> Vec<Wait> {
     edges
 }
 
-/// Leaves out what tells the row's own members apart, so that their waits add up.
+/// Leaves out what tells the row's own members apart, so that their waits add up, and a system
+/// call that only repeats the reason.
 fn of_all_threads(wait: &Wait, kind: RowKind) -> Wait {
     let mut wait = Wait { on_tid: None, ..wait.clone() };
     wait.tid = wait.tid.filter(|_| kind == RowKind::Thread);
+    wait.syscall.take_if(|call| *call == wait.reason.to_string());
     if kind.is_group() {
         (wait.pid, wait.process_key, wait.comm, wait.program, wait.cgroup) = Default::default();
     }
