@@ -1,9 +1,11 @@
 #!/bin/sh
-# Starts a Kubernetes cluster of one node, in a guest that has no network device.
+# Starts a Kubernetes cluster of one node, in a guest that has no network device, with the
+# DaemonSet and a pod that its quota throttles.
 # podman must have built the images `procfreq` and `busybox`.
 set -eu
 bin=$PWD/bin
-image=$(sed -n 's/^ *image: //p' packaging/container/daemonset.yaml)
+manifest=$PWD/packaging/container/daemonset.yaml
+image=$(sed -n 's/^ *image: //p' "$manifest")
 mkdir -p /run/cluster/cni /root/.kube
 cd /run/cluster
 start() {
@@ -62,14 +64,32 @@ start kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0
     --service-cluster-ip-range=203.0.113.0/24 --service-account-issuer=https://guest \
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key \
     --kubelet-preferred-address-types=InternalIP --enable-priority-and-fairness=false \
-    --watch-cache=false
+    --watch-cache=false --disable-admission-plugins=ServiceAccount
 for _ in $(seq 100); do
     sleep 3
     if kubectl --kubeconfig=$config get --raw /readyz; then break; fi
 done
 alone="--kubeconfig=$config --leader-elect=false --secure-port=0"
 # shellcheck disable=SC2086
-start kube-controller-manager $alone --controllers=daemonset,serviceaccount
+start kube-controller-manager $alone --controllers=daemonset
 # shellcheck disable=SC2086
 start kube-scheduler $alone
+
+# The objects come before the kubelet, whose start leaves an emulated API server little time.
+kubectl --kubeconfig=$config create --validate=false -f - <<'END'
+{apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web-0, namespace: shop}
+spec:
+  tolerations: [{operator: Exists}]
+  containers:
+    - name: web
+      image: localhost/busybox
+      imagePullPolicy: Never
+      command: [/busybox, sha256sum, /dev/zero]
+      resources: {limits: {cpu: 100m}}
+END
+kubectl --kubeconfig=$config create -f "$manifest"
 start kubelet --kubeconfig=$config --config=kubelet.yaml --node-ip=192.0.2.1

@@ -6,21 +6,6 @@ use crate::{assert_nothing_is_hidden, podman, sh, until};
 
 const KUBECTL: &str = "kubectl --kubeconfig=/root/.kube/config";
 
-const THROTTLED_POD: &str = r#"
-apiVersion: v1
-kind: Pod
-metadata: {name: web-0, namespace: shop}
-spec:
-  automountServiceAccountToken: false
-  tolerations: [{operator: Exists}]
-  containers:
-    - name: web
-      image: localhost/busybox
-      imagePullPolicy: Never
-      command: [/busybox, sha256sum, /dev/zero]
-      resources: {limits: {cpu: 100m}}
-"#;
-
 fn kubectl(args: &str) -> String {
     sh(&format!("{KUBECTL} {args}"))
 }
@@ -30,10 +15,6 @@ fn kubectl(args: &str) -> String {
 fn kubernetes_runs_the_daemonset_and_it_names_a_throttled_pod() {
     podman::build_images();
     sh(include_str!("cluster.sh"));
-    kubectl("create namespace shop");
-    // A pod is refused until its namespace has a service account.
-    until(&format!("echo '{THROTTLED_POD}' | {KUBECTL} create -f -"));
-    kubectl("create -f packaging/container/daemonset.yaml");
     kubectl("wait --timeout=300s --for=condition=Ready -n shop pod/web-0");
     kubectl("rollout status --timeout=300s daemonset/procfreq");
     let web = |path: &str| kubectl(&format!("get -n shop pod/web-0 -o 'jsonpath={{{path}}}'"));

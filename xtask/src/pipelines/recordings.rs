@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::incident::{HOG, VICTIM};
-use super::stage::{parse_lines, records};
+use super::stage::records;
 use crate::shell::{Run, as_root};
 
 /// The names that the two long-running collectors give their host.
@@ -58,15 +58,12 @@ impl Recordings {
             for command in [&["report"][..], &["why", VICTIM]] {
                 let (ours, theirs) =
                     (self.answer(command, file)?, self.answer(command, &exported)?);
-                let [lost, made_up] = [(&ours, &theirs), (&theirs, &ours)]
-                    .map(|(a, b)| a.iter().find(|r| !b.contains(r)));
-                let show =
-                    |record: Option<&Value>| record.map_or("nothing".into(), Value::to_string);
+                let difference = ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs);
                 ensure!(
-                    !ours.is_empty() && (lost, made_up, ours.len()) == (None, None, theirs.len()),
-                    "{command:?} on {host}'s export from {store} lacks {}\nand adds {}",
-                    show(lost),
-                    show(made_up)
+                    !ours.is_empty() && ours == theirs,
+                    "{command:?} gives {} lines for {host}, and {} for its export from {store}: {difference:?}",
+                    ours.len(),
+                    theirs.len()
                 );
             }
         }
@@ -74,12 +71,16 @@ impl Recordings {
         Ok(())
     }
 
-    fn answer(&self, command: &[&str], file: &Path) -> Result<Vec<Value>> {
+    /// The lines of a command's answer, sorted.
+    fn answer(&self, command: &[&str], file: &Path) -> Result<Vec<String>> {
         let output =
             Command::new(&self.binary).args(command).arg(file).arg("--format=json").output()?;
         let remarks = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success() && !remarks.contains("skipped"), "{file:?}: {remarks}");
-        parse_lines(&String::from_utf8_lossy(&output.stdout))
+        let mut lines: Vec<_> =
+            String::from_utf8(output.stdout)?.lines().map(String::from).collect();
+        lines.sort();
+        Ok(lines)
     }
 }
 
