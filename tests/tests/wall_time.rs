@@ -209,3 +209,10 @@ fn the_help_of_run_lists_only_what_it_takes() {
         assert!(!help.contains(refused), "{help}");
     }
 }
+
+#[test]
+fn a_command_that_cannot_start_has_no_intervals() {
+    let output = procfreq(&["run", "-i", "1h", "--", "no-such-command"]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), message.lines().count()), (Some(127), 1), "{message}");
+}

@@ -128,7 +128,9 @@ fn replay(path: &Path, options: Options, inbox: Inbox) -> Result<()> {
     let open = move || moments(&owned, Rc::clone(&shared));
     if open()?.next().transpose()?.is_none() {
         let path = path.display();
-        bail!("{path} has no intervals; `procfreq report` reads totals such as those of `run`");
+        bail!(
+            "{path} has no intervals; `procfreq report` reads totals, and `run -i` records intervals too"
+        );
     }
     let outcome = show(options, inbox, Some(Recording::new(open)?));
     if !skipped.borrow().is_empty() {

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -117,13 +118,17 @@ fn follow(
     writer: &mut Writer,
     launch: impl FnOnce() -> io::Result<Ended>,
 ) -> (io::Result<Ended>, Result<()>) {
-    let handle = session.handle();
+    let (handle, has_failed) = (session.handle(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let follower = scope.spawn(|| {
             live::raise_priority();
-            session.follow_command(|interval| writer.write_interval(interval))
+            session.follow_command(|interval| match has_failed.load(Ordering::SeqCst) {
+                true => Ok(()),
+                false => writer.write_interval(interval),
+            })
         });
         let ended = launch();
+        has_failed.store(ended.is_err(), Ordering::SeqCst);
         handle.end_command(ended.as_ref().ok().map(|ended| ended.pid));
         (ended, follower.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
