@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::Builder;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use crate::live::{self, Handle, Session, Step};
@@ -19,10 +19,13 @@ use crate::system::hangup::Hangups;
 use crate::system::signals::{SIGHUP, SIGINT, SIGTERM, Signals};
 use crate::system::sink::Sink;
 
-/// How long a pipe, FIFO, socket or terminal gets to take the last interval.
+/// How long a pipe, FIFO, socket or terminal may stay full once the measurement is over.
 /// Its reader may be stuck for good.
 const STREAM_GRACE: Duration = Duration::from_secs(2);
-const FILE_GRACE: Duration = Duration::from_secs(30);
+/// How long the last interval may take in all, on a host that hardly lets the collector run.
+const LONGEST_END: Duration = Duration::from_secs(30);
+/// How often the output is looked at meanwhile.
+const LOOK_PERIOD: Duration = Duration::from_millis(50);
 
 /// Writes a measurement out. The sink is flushed after each call.
 pub trait Printer: Send + 'static {
@@ -66,7 +69,8 @@ pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Resu
 pub struct Writer {
     session: Handle,
     must_reopen: Arc<AtomicBool>,
-    is_file: bool,
+    /// The output as it was opened. A regular file always has room.
+    output: File,
     outcome: mpsc::Receiver<Result<()>>,
 }
 
@@ -87,7 +91,7 @@ impl Writer {
         let writer = Self {
             session: session.handle(),
             must_reopen: Arc::clone(&must_reopen),
-            is_file: kind.is_file(),
+            output: sink.file().try_clone()?,
             outcome,
         };
         if kind.is_fifo() {
@@ -104,15 +108,23 @@ impl Writer {
     /// Ends the measurement, and waits a limited time for its last interval to be written.
     pub fn finish(self) -> Result<()> {
         self.session.stop();
-        match self.outcome.recv_timeout(if self.is_file { FILE_GRACE } else { STREAM_GRACE }) {
-            Ok(outcome) => outcome,
-            // A stream's reader may be stderr's too, and then a message would hang.
-            Err(RecvTimeoutError::Timeout) if !self.is_file => Ok(()),
-            Err(RecvTimeoutError::Timeout) => {
-                bail!("the output file did not take the last interval in {FILE_GRACE:?}")
+        let stopped_at = Instant::now();
+        let mut had_room_at = stopped_at;
+        while stopped_at.elapsed() < LONGEST_END {
+            match self.outcome.recv_timeout(LOOK_PERIOD) {
+                Ok(outcome) => return outcome,
+                Err(RecvTimeoutError::Disconnected) => bail!("the writer ended early"),
+                Err(RecvTimeoutError::Timeout) => {}
             }
-            Err(RecvTimeoutError::Disconnected) => bail!("the writer ended early"),
+            let mut output = [PollFd::new(&self.output, PollFlags::OUT)];
+            if poll(&mut output, Some(&Timespec::default())) == Ok(1) {
+                had_room_at = Instant::now();
+            } else if had_room_at.elapsed() >= STREAM_GRACE {
+                // A stream's reader may be stderr's too, and then a message would hang.
+                return Ok(());
+            }
         }
+        bail!("the last interval was not written in {LONGEST_END:?}")
     }
 }
 
