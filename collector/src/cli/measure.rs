@@ -70,7 +70,7 @@ pub struct MeasureOptions {
     /// How many threads the kernel's table holds [default: by the size of the host]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 22), hide_short_help = true)]
     pub max_threads: Option<u32>,
-    /// How many rows each CPU's table holds [default: by the size of the host]
+    /// How many rows the kernel's pool holds for each CPU [default: by the size of the host]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 18), hide_short_help = true)]
     pub max_rows: Option<u32>,
     /// Write diagnostics to stderr

@@ -83,9 +83,9 @@ mod tests {
     }
 
     #[test]
-    fn the_maps_of_512_cpus_take_under_200_mb() {
+    fn the_maps_of_512_cpus_take_what_the_manual_says() {
         let bytes = Sizes::new(Limits::default(), &cpus(512), 512, 10_000).bytes();
-        assert!((100_000_000..200_000_000).contains(&bytes), "{bytes}");
+        assert_eq!(bytes / 1_000_000, 193);
     }
 
     #[test]
