@@ -21,7 +21,8 @@ fn kubernetes_runs_the_daemonset_and_it_names_a_throttled_pod() {
     let (uid, container) = (web(".metadata.uid"), web(".status.containerStatuses[0].containerID"));
 
     // The first interval can end before the pod has run, and a log can end inside an interval.
-    let whole = r#"sed '/"type":"summary".*"seq":2,/q'"#;
+    // It also has what procfreq wrote to stderr.
+    let whole = r#"grep '^{' | sed  '/"type":"summary".*"seq":2,/q'"#;
     until(r#"sleep 5; grep -q '"type":"summary".*"seq":2,' /var/log/pods/*/procfreq/*"#);
     let log = kubectl(&format!("logs daemonset/procfreq | {whole} | tee /tmp/pod.jsonl"));
     let recording = Recording::parse(&log);
