@@ -149,7 +149,7 @@ fn beside_forks(bench: &Bench) -> Result<()> {
         let file = bench.scratch.join(format!("peak-{index}"));
         let mut command = Command::new("time");
         command.args(["-f", "%M", "-o"]).arg(&file).arg(program).process_group(0);
-        Ok((Running::attached(command.args(["-i", "60s", "--by", "cgroup", "-n", "1"]))?, file))
+        Ok((Running::attached(command.args(["-i", "60s", "--by", "cgroup", "-n", "5"]))?, file))
     };
     let started: Result<(Vec<_>, Vec<_>)> = bench.versions().enumerate().map(start).collect();
     let (programs, files) = started?;
