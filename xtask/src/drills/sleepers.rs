@@ -29,6 +29,8 @@ fn a_row_lock(stage: &mut Stage) -> Result<()> {
     (0..4).try_for_each(|_| stage.start(&psql(update)))?;
     stage.until(&waiting("transactionid"))?;
     let backend = stage.run(&waiting("transactionid"))?;
+    // After a second it wakes once, to look for a deadlock.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     // PostgreSQL waits for a row on a latch, which is an epoll.
     stage.why(&backend, &["postgres", "throughout", "epoll"]).map(drop)
 }
