@@ -15,7 +15,7 @@ use crate::drills::servers::{self, DATABASE, REDIS_LOAD};
 use crate::drills::stage::Stage;
 
 /// Short, so that the host's speed drifts little between a bare window and its watched one.
-const WINDOW: Duration = Duration::from_millis(120);
+const WINDOW: Duration = Duration::from_millis(150);
 /// How long each application is measured for each of `--rounds`.
 const TIME_PER_ROUND: Duration = Duration::from_millis(2400);
 /// A stage kills its programs after a minute, so a longer measurement takes several.

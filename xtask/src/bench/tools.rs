@@ -62,8 +62,10 @@ impl Tool {
     /// Takes one measurement while the tool is attached.
     pub fn during(self, bench: &Bench, measure: impl FnOnce() -> Result<f64>) -> Result<f64> {
         let mut attached = self.attach(bench)?;
-        // The kernel is still freeing the maps of the tool before.
-        std::thread::sleep(Duration::from_millis(60));
+        // The kernel is still freeing the maps of the tool before. And on a busy host, a load is
+        // slowed for up to 300 ms after procfreq's start, which is not its steady cost.
+        let is_procfreq = matches!(self, Self::Procfreq | Self::Baseline | Self::TwoCounters);
+        std::thread::sleep(Duration::from_millis(if is_procfreq { 330 } else { 60 }));
         let figure = measure()?;
         ensure!(attached.as_mut().is_none_or(Running::is_alive), "a tool ended early");
         Ok(figure)
