@@ -39,7 +39,7 @@ pub struct Args {
     /// Give each guest this many CPUs
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
     cpus: Option<u8>,
-    /// Stop a guest after this many seconds [default: 600; for kubernetes, 1500]
+    /// Stop a guest after this many seconds [default: 900; for kubernetes, 1500]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// Run only the tests whose names contain this

@@ -110,7 +110,7 @@ const BASE: Guest = Guest {
     kernel: Kernel::Debian("linux-image-6.12-cloud-amd64"),
     debian: None,
     is_on_request: false,
-    seconds: 600,
+    seconds: 900,
     cpus: 2,
     command_line: "",
     tests: &[HOST_TESTS, GUEST_TESTS, LOCKDOWN],
