@@ -66,7 +66,7 @@ pub struct CpuState {
     pub in_irq: u64,
     /// When the soft interrupt that is being handled began, less `totals.irq` then, and its kind.
     pub in_softirq: crate::Stamp,
-    /// A soft interrupt that begins before this time is the tail of a device's interrupt.
+    /// A soft interrupt that begins before this time is the tail of an interrupt.
     pub tail_until: u64,
     /// A [`softirq`] constant for the soft interrupt that is being handled.
     pub softirq_origin: u64,
@@ -110,9 +110,9 @@ impl CpuState {
 /// What raised a soft interrupt.
 pub mod softirq {
     pub const OTHER: u64 = 0;
-    /// It runs at the end of a device's interrupt.
-    pub const DEVICE: u64 = 1;
-    /// It delivers packets, and no device's interrupt came before it.
+    /// An interrupt or a timer, and not the current task.
+    pub const INTERRUPT: u64 = 1;
+    /// It delivers packets, and no interrupt came just before it.
     pub const LOCAL_PACKET: u64 = 2;
 }
 

@@ -57,7 +57,14 @@ pub struct Spell {
     pub cause: Cause,
     /// For how long a quota throttled its queue. It can exceed the wait.
     pub throttled: u64,
+    /// When the thread last moved to another queue while it waited, in this spell or an earlier one,
+    /// and the CPU whose queue it left.
+    pub moved_at: u64,
+    pub moved_from: u64,
 }
+
+/// When a thread is taken to have left its CPU, if it has slept since before the programs were attached.
+pub const BEFORE_THE_START: u64 = 1;
 
 impl Spell {
     /// Whether the thread slept and has been woken.
@@ -179,8 +186,6 @@ pub struct Thread {
     pub exec_id: u64,
     /// For how long its queue had been throttled when that was last looked at, or `u64::MAX`.
     pub throttled_seen: u64,
-    /// When it last moved to another queue while it waited.
-    pub moved_at: u64,
     /// The cause of its last long sleep other than a stop, which can restart that call.
     pub restartable: Cause,
     /// As far as rows have taken them.
@@ -194,9 +199,7 @@ pub struct Thread {
     /// Its own index.
     pub slot: u32,
     /// Not 0 if it has an entry in `ZONED`.
-    pub has_zones: u16,
-    /// The CPU whose queue it left at `moved_at`.
-    pub moved_from: u16,
+    pub has_zones: u32,
     pub who: Identity,
 }
 

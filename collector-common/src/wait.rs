@@ -4,6 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Head;
 
+/// A CPU that stays idle for this long after it has put a runnable task aside is not waking up:
+/// the task is throttled, as a real-time one can be.
+pub const MIN_THROTTLING: u64 = 1_000_000;
+
 /// A shorter sleep is not looked at: it has the reason [`reason::OTHER`], and no edge.
 pub const MIN_SLEEP: u64 = 10_000;
 
@@ -38,6 +42,8 @@ pub mod call_kind {
     pub const RESTART: u8 = 19;
     /// It waits for completions, and counts as waiting for I/O whatever they are.
     pub const IO_URING: u8 = 20;
+    /// It seldom sleeps, but can send a packet.
+    pub const CLOSE: u8 = 21;
 }
 
 /// A system call: 1 plus its number, plus [`CALLS_PER_TABLE`] in the 32-bit table. 0 is none.
@@ -75,6 +81,13 @@ impl Cause {
     #[inline(always)]
     pub fn behind(cpu: u32, holder: u32) -> Self {
         Self::new(reason::CPU, cpu as u16, ended_by::TASK, holder)
+    }
+
+    /// The rest of a wait that a quota has a part in. When the throttling began is not known, so
+    /// nor is who held the CPU for the rest.
+    #[inline(always)]
+    pub fn beside_throttling(cpu: u32) -> Self {
+        Self::behind(cpu, u32::MAX)
     }
 
     #[inline(always)]
@@ -125,8 +138,20 @@ pub struct Sighting(pub u32);
 impl Sighting {
     /// It is runnable, and its spell has not changed.
     pub const RUNNABLE: u32 = 1 << 8;
-    /// A quota has throttled its queue in this wait.
-    pub const THROTTLED: u32 = 1 << 9;
+    /// The time of [`Self::throttled`] for a queue that is throttled now.
+    pub const STILL_THROTTLED: u64 = ((1 << 22) - 1) << 14;
+
+    /// For a thread that is runnable, and whose queue has been `throttled` for so long.
+    #[inline(always)]
+    pub fn runnable(throttled: u64) -> Self {
+        Self(Self::RUNNABLE | ((throttled.min(Self::STILL_THROTTLED) >> 14) as u32) << 10)
+    }
+
+    /// For how long a quota has throttled a runnable thread's queue beyond what its spell has,
+    /// to 16 µs.
+    pub fn throttled(self) -> u64 {
+        u64::from(self.0 >> 10) << 14
+    }
 
     /// Why it sleeps, if it does.
     #[inline(always)]

@@ -102,8 +102,7 @@ fn inspect(slot: u32, left: Stamp, woken: Stamp) -> u32 {
     let task = Address(load(&thread.key));
     // The task first: a new wakeup stamps the entry before it changes the state.
     let found = match task.get::<u32>(config!(layout.task_state)) {
-        0 if quota::is_throttled(thread, task) => Sighting::RUNNABLE | Sighting::THROTTLED,
-        0 => Sighting::RUNNABLE,
+        0 => Sighting::runnable(quota::throttled_so_far(thread, task)).0,
         _ => sleep::cause_at(task, load(&thread.restartable)).0 as u32,
     };
     let is_unchanged =

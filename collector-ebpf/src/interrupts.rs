@@ -10,13 +10,16 @@ use crate::{probe, slice};
 
 // From include/linux/interrupt.h and include/trace/events/power.h.
 const TIMER_SOFTIRQ: u32 = 1;
+const NET_TX_SOFTIRQ: u32 = 2;
 const NET_RX_SOFTIRQ: u32 = 3;
 const HRTIMER_SOFTIRQ: u32 = 8;
 const PWR_EVENT_EXIT: u32 = u32::MAX;
 
-/// How soon after a device's handler the soft interrupts that it raised begin, and how soon after
-/// one of those the next does.
+/// How soon after a device's handler the soft interrupts that it raised begin; the same for a timer
+/// and for a call from another CPU; and how soon after one of those soft interrupts the next does.
 const TAIL_AFTER_HANDLER: u64 = 20_000;
+const TAIL_AFTER_TIMER: u64 = 5_000;
+const TAIL_AFTER_CALL: u64 = 2_000;
 const TAIL_AFTER_SOFTIRQ: u64 = 500;
 
 /// What this CPU is doing, as a tag of `Spell::woken`.
@@ -53,10 +56,13 @@ fn hrtimer_expire_entry(ctx: BtfTracePointContext) {
     if Object(ctx.arg(0)).get::<u8>(config!(layout.hrtimer_is_soft)) != 0 {
         return;
     }
-    let Some(cpu) = cpu().filter(|cpu| cpu.grid.start != 0) else { return };
-    let now = now();
+    let (Some(cpu), now) = (cpu(), now()) else { return };
     cpu.in_timer = now;
-    if now >= cpu.totals.until + probe::PERIOD && load(&cpu.flushing) == 0 && cpu.is_idle == 0 {
+    if cpu.grid.start != 0
+        && now >= cpu.totals.until + probe::PERIOD
+        && load(&cpu.flushing) == 0
+        && cpu.is_idle == 0
+    {
         slice::account(now, slice::STAYS);
     }
 }
@@ -67,7 +73,18 @@ fn hrtimer_expire_exit(_: BtfTracePointContext) {
     let began = core::mem::take(&mut cpu.in_timer);
     // Where the timer is a device interrupt, that handler's time covers it.
     if began != 0 && cpu.in_irq == 0 {
-        cpu.totals.irq += now().saturating_sub(began);
+        let now = now();
+        cpu.totals.irq += now.saturating_sub(began);
+        cpu.tail_until = cpu.tail_until.max(now + TAIL_AFTER_TIMER);
+    }
+}
+
+/// With RPS, this is how another CPU hands over a device's packets. Only x86 has the tracepoint;
+/// on arm64 such a call has a handler like a device's.
+#[btf_tracepoint(function = "call_function_single_exit")]
+fn call_function_single_exit(_: BtfTracePointContext) {
+    if let Some(cpu) = cpu().filter(|cpu| cpu.is_idle == 0) {
+        cpu.tail_until = cpu.tail_until.max(now() + TAIL_AFTER_CALL);
     }
 }
 
@@ -92,7 +109,9 @@ fn softirq_entry(ctx: BtfTracePointContext) {
     let Some(cpu) = cpu() else { return };
     let (vector, now): (u32, _) = (ctx.arg(0), now());
     cpu.softirq_origin = match vector {
-        _ if now < cpu.tail_until => softirq::DEVICE,
+        _ if now < cpu.tail_until => softirq::INTERRUPT,
+        // These release packets that were queued or have to be sent again.
+        TIMER_SOFTIRQ | HRTIMER_SOFTIRQ | NET_TX_SOFTIRQ => softirq::INTERRUPT,
         NET_RX_SOFTIRQ => softirq::LOCAL_PACKET,
         _ => softirq::OTHER,
     };
@@ -109,7 +128,7 @@ fn softirq_exit(_: BtfTracePointContext) {
     let (began, now) = (core::mem::take(&mut cpu.in_softirq).time(), now());
     cpu.totals.softirq += (now - load(&cpu.totals.irq)).saturating_sub(began);
     // A device can also interrupt a soft interrupt, and raise the next.
-    if cpu.softirq_origin == softirq::DEVICE || now < cpu.tail_until {
+    if cpu.softirq_origin == softirq::INTERRUPT || now < cpu.tail_until {
         cpu.tail_until = now + TAIL_AFTER_SOFTIRQ;
     }
 }

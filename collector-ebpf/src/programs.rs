@@ -10,7 +10,7 @@ use procfreq_common::{
 
 use crate::maps::{NAMED, config, now, opaque, store};
 use crate::messages::{can_name, read_name, send};
-use crate::task::{Address, Fields, Task, peek};
+use crate::task::{Address, Fields, PF_KTHREAD, Task, peek};
 use crate::threads;
 
 /// From include/linux/sched.h.
@@ -42,7 +42,8 @@ pub fn describe(thread: &mut Thread, task: Task) {
     }
     if task.flags() & PF_WQ_WORKER != 0 {
         name_work(thread.slot.into());
-    } else if thread.exec_id != task.exec_id() + 1 {
+    } else if thread.exec_id != task.exec_id() + 1 && task.flags() & PF_KTHREAD == 0 {
+        // A kernel thread can borrow a process's memory, but does not run its program.
         name_program(thread.slot.into(), task.exec_id());
     }
 }
@@ -64,7 +65,7 @@ fn id_from(words: [u64; 3]) -> u64 {
 extern "C" fn name_program(slot: u64, exec_id: u64) -> u64 {
     let Some(thread) = threads::at(slot as u32).filter(|_| can_name()) else { return 0 };
     let memory: Address = current().get(config!(layout.program.task_mm));
-    // A kernel thread has no command line, nor has a task in the middle of its exec or exit.
+    // A task has no command line in the middle of its exec or exit.
     if memory.0 == 0 {
         return 0;
     }

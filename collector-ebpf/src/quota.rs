@@ -4,7 +4,7 @@
 //! cgroup or of an ancestor has throttled it. What that sum grows by while a thread waits is the
 //! quota's part of the wait.
 
-use procfreq_common::{Layout, Thread};
+use procfreq_common::{Layout, Sighting, Thread};
 
 use crate::maps::config;
 use crate::task::{Address, Fields, Object, Task, peek};
@@ -56,12 +56,15 @@ pub fn note_move(thread: &mut Thread, task: Task, cpu: u32) {
     }
 }
 
-/// Whether the queue of a waiting thread is throttled, or has been in this wait.
+/// What `note_throttling` would add for a waiting thread, or all there is if it is throttled now.
 #[inline(always)]
-pub fn is_throttled(thread: &Thread, task: Address) -> bool {
-    has_quotas() && {
-        let queue: Address = task.get(config!(layout.queue.task_cfs_rq));
-        queue.get::<u32>(config!(layout.queue.cfs_rq_throttle_count)) != 0
-            || throttled_time(queue) > thread.throttled_seen
+pub fn throttled_so_far(thread: &Thread, task: Address) -> u64 {
+    if !has_quotas() {
+        return 0;
+    }
+    let queue: Address = task.get(config!(layout.queue.task_cfs_rq));
+    match queue.get::<u32>(config!(layout.queue.cfs_rq_throttle_count)) {
+        0 => throttled_time(queue).saturating_sub(thread.throttled_seen),
+        _ => Sighting::STILL_THROTTLED,
     }
 }

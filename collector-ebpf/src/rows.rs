@@ -22,12 +22,13 @@ pub fn current(thread: &Thread, task: Task, cpu: &CpuState) -> Option<&'static m
 
 /// Points the current thread's entry at an open row on this CPU, or at none if the pool is full.
 ///
-/// The two steps do not call each other: all frames of a chain of calls share 512 bytes of stack.
+/// The steps do not call each other: all frames of a chain of calls share 512 bytes of stack.
 #[inline(always)]
 pub fn find_row(now: u64) {
     let slot_after = look_for_row(now);
     if slot_after != 0 {
-        open_row(slot_after - 1, now);
+        threads::refresh_current(slot_after - 1, now);
+        open_row(slot_after - 1);
     }
 }
 
@@ -37,9 +38,9 @@ pub fn find_row(now: u64) {
 extern "C" fn look_for_row(now: u64) -> u64 {
     let task = Task::current();
     let Some(cpu) = cpu() else { return 0 };
-    let found = threads::find(task).or_else(|| threads::adopt(task, None, now));
+    let found = threads::find(task).or_else(|| threads::enter(task, None, None));
     let Some(thread) = found else { return 0 };
-    if threads::has_changed(thread, task) {
+    if threads::has_changed(thread, task) || thread.who.seen_at == 0 {
         threads::renew_token(thread, now);
     }
     thread.row = pools::find::<CpuRow>(thread.token, 0, cpu);
@@ -48,11 +49,9 @@ extern "C" fn look_for_row(now: u64) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn open_row(slot: u64, now: u64) -> u64 {
+extern "C" fn open_row(slot: u64) -> u64 {
     let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
-    let task = Task::current();
-    threads::refresh(thread, task, now);
-    programs::describe(thread, task);
+    programs::describe(thread, Task::current());
     thread.row = pools::open(thread.token, 0, cpu, |row: &mut CpuRow, index| {
         clear_beside(index);
         copy(&mut row.who, &thread.who);
@@ -132,7 +131,8 @@ pub extern "C" fn retire(now: u64) -> u64 {
     }
     let Some(thread) = threads::find(task) else { return 0 };
     if let Some(row) = of(thread, cpu) {
-        task.describe(&mut row.who, now);
+        threads::refresh_current(thread.slot.into(), now);
+        copy(&mut row.who, &thread.who);
         (row.group_exiting, row.exit_status) = (task.is_group_exiting().into(), task.exit_status());
         store(&mut row.exited_at, now);
     }

@@ -3,14 +3,11 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{MIN_SLEEP, Stamp, left, reason};
+use procfreq_common::{BEFORE_THE_START, MIN_SLEEP, Stamp, left, reason};
 
 use crate::maps::{config, cpu, load, now, shared, store};
 use crate::task::{Object, Task};
 use crate::{interrupts, programs, quota, rows, sleep, slice, threads, waits};
-
-/// When a task is taken to have left its CPU, if it has slept since before the programs were attached.
-const BEFORE_THE_START: u64 = 1;
 
 #[inline(always)]
 fn task_at(ctx: &BtfTracePointContext, index: usize) -> Task {
@@ -83,6 +80,7 @@ fn sched_wakeup_new(ctx: BtfTracePointContext) {
     // An earlier task at this address must not pass for the new one, should its entry be left.
     threads::forget(child);
     if let Some(thread) = threads::adopt(child, parent.as_deref(), now) {
+        quota::note_wakeup(thread, child);
         let loader = load(&shared().loader);
         if current.tgid() == loader && child.tgid() != loader {
             thread.who.tree = load(&shared().tree) as u32;
@@ -98,7 +96,7 @@ fn sched_migrate_task(ctx: BtfTracePointContext) {
     if let Some(thread) = threads::find(task) {
         // A task that is being woken has not waited anywhere yet.
         if task.state() == left::RUNNABLE {
-            (thread.moved_at, thread.moved_from) = (now(), task.cpu() as u16);
+            (thread.spell.moved_at, thread.spell.moved_from) = (now(), task.cpu().into());
         }
         quota::note_move(thread, task, to);
         thread.queue = to as u16;

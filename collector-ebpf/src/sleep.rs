@@ -79,25 +79,21 @@ pub fn cause<F: Fields + Default>(task: F, registers: F, earlier: Cause) -> Caus
     if awaits_io && kind != call_kind::IO_URING {
         kind = reason::DISK;
     }
-    let first = #[inline(always)]
-    || match is_32_bit {
-        false => registers.get::<u64>(config!(layout.sleep.regs_first[0])),
-        true => registers.get::<u32>(config!(layout.sleep.regs_first[1])).into(),
-    };
+    let first = first_argument(registers, is_32_bit);
     let reason = match kind {
-        call_kind::DESCRIPTOR => match file_type(task, first() as u32) {
+        call_kind::DESCRIPTOR => match file_type(task, first as u32) {
             S_IFSOCK => reason::SOCKET,
             S_IFIFO => reason::PIPE,
             // A file of /proc that waits for news can be interrupted, and storage cannot.
             S_IFREG | S_IFBLK if state & TASK_UNINTERRUPTIBLE != 0 => reason::DISK,
             _ => reason::OTHER,
         },
-        call_kind::POLL_SET if first() == 0 => reason::TIMER,
+        call_kind::POLL_SET if first == 0 => reason::TIMER,
         call_kind::POLL_SET | call_kind::IO_URING => reason::POLL,
         // The wait for a vfork child can be killed, and that for a kernel lock cannot.
         call_kind::FORK if state & TASK_WAKEKILL != 0 => reason::CHILD,
         call_kind::FORK => reason::LOCK,
-        call_kind::RESTART => reason::OTHER,
+        call_kind::RESTART | call_kind::CLOSE => reason::OTHER,
         reason => reason,
     };
     because(reason, call)
@@ -167,10 +163,8 @@ fn is_own_doing(task: Task, cpu: &mut CpuState, frame: u64, sleep: Cause) -> boo
     let is_in_call = number as i32 >= 0 && flags & NEVER_IN_USER_SPACE == 0;
     if cpu.in_softirq != Stamp::NONE {
         // A packet to this host is delivered inside the call that sends it, or that closes its socket.
-        let kind = kind_of(call_of(number, has_flag!(task.0, layout.sleep.task_is_32_bit)));
-        let can_send = !matches!(kind, reason::FUTEX | reason::TIMER | reason::DISK | reason::LOCK);
         return cpu.softirq_origin == softirq::LOCAL_PACKET
-            && (is_in_call && can_send || flags & PF_EXITING != 0);
+            && (flags & PF_EXITING != 0 || is_in_call && can_send(task, number));
     }
     // Some interrupts have no tracepoint. One that lands in the kernel runs on a stack of its own,
     // and one that lands in user space is in no system call. Nor is a page fault, but that ends only
@@ -181,4 +175,25 @@ fn is_own_doing(task: Task, cpu: &mut CpuState, frame: u64, sleep: Cause) -> boo
         && (is_in_call
             || flags & (NEVER_IN_USER_SPACE | PF_EXITING) != 0
             || matches!(sleep.reason(), reason::MEMORY | reason::LOCK | reason::CHILD))
+}
+
+/// Whether the current task's system call can send a packet.
+#[inline(always)]
+fn can_send(task: Task, number: u32) -> bool {
+    let is_32_bit = has_flag!(task.0, layout.sleep.task_is_32_bit);
+    match kind_of(call_of(number, is_32_bit)) {
+        reason::SOCKET | call_kind::CLOSE | call_kind::IO_URING => true,
+        call_kind::DESCRIPTOR => {
+            file_type(task.0, first_argument(registers(task), is_32_bit) as u32) == S_IFSOCK
+        }
+        _ => false,
+    }
+}
+
+#[inline(always)]
+fn first_argument(registers: impl Fields, is_32_bit: bool) -> u64 {
+    match is_32_bit {
+        false => registers.get(config!(layout.sleep.regs_first[0])),
+        true => registers.get::<u32>(config!(layout.sleep.regs_first[1])).into(),
+    }
 }

@@ -37,6 +37,12 @@ pub fn find(task: Task) -> Option<&'static mut Thread> {
 /// A new task takes from its `parent` what they have in common.
 #[inline(always)]
 pub fn adopt(task: Task, parent: Option<&Thread>, now: u64) -> Option<&'static mut Thread> {
+    enter(task, parent, Some(now))
+}
+
+/// The same. Without `now`, it reads only the parts of the task's identity that never change.
+#[inline(always)]
+pub fn enter(task: Task, parent: Option<&Thread>, now: Option<u64>) -> Option<&'static mut Thread> {
     const EEXIST: i32 = -17;
     let Ok(Some(FreeSlots { first: slot, count })) = FREE_SLOTS.pop() else { return turn_away() };
     if count > 1 {
@@ -46,17 +52,19 @@ pub fn adopt(task: Task, parent: Option<&Thread>, now: u64) -> Option<&'static m
     clear(&mut thread.spell);
     clear(&mut thread.who);
     (thread.woken.0, thread.row, thread.ran_on) = (0, NO_ENTRY, 0);
-    (thread.exec_id, thread.moved_at, thread.throttled_seen) = (0, 0, quota::UNKNOWN);
+    (thread.exec_id, thread.throttled_seen) = (0, quota::UNKNOWN);
     (thread.counts, thread.restartable.0) = (task.counts(), 0);
+    (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
+    task.identify(&mut thread.who);
     if let Some(parent) = parent {
         (thread.who.cgroup, thread.who.cpu_cgroup) = (parent.who.cgroup, parent.who.cpu_cgroup);
         (thread.who.program, thread.exec_id) = (parent.who.program, parent.exec_id);
         thread.who.tree = parent.who.tree;
     }
-    (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
-    task.identify(&mut thread.who);
-    refresh(thread, task, now);
-    renew_token(thread, now);
+    if let Some(now) = now {
+        refresh(thread, task, now);
+        renew_token(thread, now);
+    }
     // Two CPUs can meet a task at once. The one that gets it into the index has adopted it.
     if let Err(error) = SLOTS.insert(task.key(), slot, BPF_NOEXIST.into()) {
         release(slot, 1);
@@ -125,9 +133,18 @@ pub fn renew_token(thread: &mut Thread, now: u64) {
     thread.token = now ^ u64::from(thread.who.host_tid) << 42;
 }
 
-/// Reads again who the task is.
+/// Reads again who the current task is.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn refresh_current(slot: u64, now: u64) -> u64 {
+    if let Some(thread) = at(slot as u32) {
+        refresh(thread, Task::current(), now);
+    }
+    0
+}
+
 #[inline(always)]
-pub fn refresh(thread: &mut Thread, task: Task, now: u64) {
+fn refresh(thread: &mut Thread, task: Task, now: u64) {
     task.describe(&mut thread.who, now);
     thread.cgroups = task.cgroups();
     cgroup::describe(&mut thread.who, task);

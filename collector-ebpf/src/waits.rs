@@ -1,17 +1,13 @@
 //! Adds a finished spell to a row, and to the edges that say for whom its thread waited.
 
 use procfreq_common::{
-    Cause, CpuRow, CpuState, Edge, NO_ENTRY, Stamp, TURNS, Thread, Turn, Turns, left, reason,
-    wait_bucket, woken_by,
+    Cause, CpuRow, CpuState, Edge, MIN_THROTTLING, NO_ENTRY, Spell, Stamp, TURNS, Thread, Turn,
+    Turns, left, reason, wait_bucket, woken_by,
 };
 
 use crate::maps::{self, cpu, entry, store};
 use crate::task::Task;
 use crate::{pools, threads};
-
-/// A CPU that stays idle for this long after it has put a runnable task aside is not waking up:
-/// the task is throttled, as a real-time one can be.
-const MIN_THROTTLING: u64 = 1_000_000;
 
 #[inline(always)]
 fn turns_of(cpu: u32) -> Option<&'static mut Turns> {
@@ -45,6 +41,8 @@ pub fn charge_spell(row: &mut CpuRow, thread: &Thread, cpu: &CpuState, since: u6
         store(&mut row.carried.woken, spell.woken);
         store(&mut row.carried.cause, spell.cause);
         store(&mut row.carried.throttled, spell.throttled);
+        store(&mut row.carried.moved_at, spell.moved_at);
+        store(&mut row.carried.moved_from, spell.moved_from);
         store(&mut row.carried.left, spell.left);
         explain_wait(thread.slot.into(), ready);
         return since;
@@ -57,7 +55,7 @@ pub fn charge_spell(row: &mut CpuRow, thread: &Thread, cpu: &CpuState, since: u6
 
     // Most waits lie within the turn before the thread's own.
     let Some(before) = turns_of(cpu.id()).map(|turns| turns.back(1)) else { return ready };
-    if ready < before.since || spell.throttled != 0 || thread.moved_at > ready {
+    if ready < before.since || spell.throttled != 0 || spell.moved_at > ready {
         explain_wait(thread.slot.into(), ready);
     } else if before.holder != 0 {
         add_wait(thread.row, Cause::behind(cpu.id(), before.holder as u32), wait, cpu);
@@ -137,24 +135,23 @@ extern "C" fn open_edge(row: u64, cause: u64) -> u32 {
     cpu().map_or(NO_ENTRY, |cpu| pools::open(cause, row as u32, cpu, |_: &mut Edge, _| {}))
 }
 
-/// Divides this epoch's part of a wait that began at `ready`. The quota's part comes first, then
-/// that on the CPU which the thread has moved from, then that on this one.
+/// Divides this epoch's part of a wait that began at `ready`.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn explain_wait(slot: u64, ready: u64) -> u64 {
     let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
-    let arrived = thread.spell.arrived;
-    let mut from = (ready + thread.spell.throttled).min(arrived);
-    if from > ready {
-        let time = from.saturating_sub(ready.max(cpu.grid.start));
-        add_part(thread.row.into(), Cause::throttled().0, time, from - ready, 0);
+    let Spell { arrived, throttled, moved_at, moved_from, .. } = thread.spell;
+    if throttled != 0 {
+        let freed = (ready + throttled).min(arrived);
+        blame_turn(slot, Cause::throttled().0, ready, freed, 0);
+        return blame_turn(slot, Cause::beside_throttling(cpu.id()).0, freed, arrived, 0);
     }
-    if thread.moved_at > from && thread.moved_at <= arrived {
-        blame_turns(slot, thread.moved_from.into(), from, thread.moved_at);
-        from = thread.moved_at;
+    let mut from = ready;
+    if moved_at > ready && moved_at <= arrived {
+        blame_turns(slot, moved_from, ready, moved_at);
+        from = moved_at;
     }
-    blame_turns(slot, cpu.id().into(), from, arrived);
-    0
+    blame_turns(slot, cpu.id().into(), from, arrived)
 }
 
 /// Divides a thread's wait from `from` to `until` among the tasks that held CPU `on` meanwhile.
@@ -201,7 +198,7 @@ extern "C" fn blame_turn(slot: u64, cause: u64, from: u64, until: u64, idle_sinc
         return add_part(row, cause, time, length, spell.arrived | 1);
     }
     let was_put_aside = spell.left.tag() == left::RUNNABLE && idle_since >= spell.left.time();
-    if was_put_aside && length >= MIN_THROTTLING && thread.moved_at < spell.left.time() {
+    if was_put_aside && length >= MIN_THROTTLING && spell.moved_at < spell.left.time() {
         return add_part(row, Cause::throttled().0, time, length, 0);
     }
     if let Some(row) = pools::at::<CpuRow>(thread.row) {

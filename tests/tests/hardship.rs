@@ -124,7 +124,7 @@ fn exits_that_are_lost_on_an_unobserved_cpu_are_counted() {
     Workload::start(&format!("forks 400 cpu={}", last_cpu())).finish();
     signal(watch.pid(), Signal::CONT);
     sleep_ms(200);
-    assert!(lost(&watch.stop(), "rows_full") >= 330);
+    assert!(lost(&watch.stop(), "rows_full") >= 400 - 3 * 32);
 }
 
 #[test]

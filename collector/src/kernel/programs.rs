@@ -41,6 +41,8 @@ const ALWAYS: [&str; 8] = [
 /// Those that follow tasks. They come after the switch, for the same reason.
 const FOR_TASKS: [&str; 4] =
     ["sched_waking", "sched_process_exec", "sched_wakeup_new", "sched_migrate_task"];
+/// Only x86 has it.
+const CALL_FROM_CPU: &str = "call_function_single_exit";
 /// Only cgroups of version 1 can be renamed.
 const RENAME: &str = "cgroup_rename";
 pub const UNKNOWN_PRCTL: &str = "task_prctl_unknown";
@@ -53,8 +55,12 @@ pub fn target(tracepoint: &str) -> String {
 
 /// The names in BTF of all that a program may attach to.
 pub fn targets() -> Vec<String> {
-    let tracepoints =
-        ALWAYS.into_iter().chain(FOR_TASKS).chain([RENAME, UNKNOWN_PRCTL, EVERY_SYSTEM_CALL]);
+    let tracepoints = ALWAYS.into_iter().chain(FOR_TASKS).chain([
+        CALL_FROM_CPU,
+        RENAME,
+        UNKNOWN_PRCTL,
+        EVERY_SYSTEM_CALL,
+    ]);
     tracepoints.map(target).chain([TASK_ITERATOR.into()]).collect()
 }
 
@@ -76,7 +82,9 @@ impl Programs {
         let has_tasks = config.only_cpus == 0;
         let for_tasks: &[&str] = if has_tasks { &FOR_TASKS } else { &[] };
         let rename = (has_tasks && config.cpu_cgroup_v1 != 0).then_some(RENAME);
-        let tracepoints = [&ALWAYS, rename.as_slice(), for_tasks, zone_hook.as_slice()].concat();
+        let call = btf.id(&target(CALL_FROM_CPU)).filter(|_| has_tasks).map(|_| CALL_FROM_CPU);
+        let tracepoints =
+            [&ALWAYS, call.as_slice(), rename.as_slice(), for_tasks, zone_hook.as_slice()].concat();
         let mut names: Vec<String> = tracepoints.iter().map(|name| target(name)).collect();
         names.push(TASK_ITERATOR.into());
         if let Some(name) = names.iter().find(|name| btf.id(name).is_none()) {

@@ -30,8 +30,8 @@ pub struct Scan<'a> {
     pub programs: &'a Programs,
     pub request: &'a Request,
     pub epoch: &'a mut Epoch,
-    /// Whether each queue that has been looked at is throttled, by its cgroups and CPU.
-    pub throttled: HashMap<(u64, u64, u16), bool>,
+    /// What has been found of throttling, by a thread's cgroups, CPU and `throttled_seen`.
+    pub throttled: HashMap<(u64, u64, u16, u64), u64>,
 }
 
 impl Threads {
@@ -79,10 +79,7 @@ impl Scan<'_> {
         }
 
         let (end, cpu) = (self.epoch.end, CpuId(thread.queue.into()));
-        let is_chosen = self.epoch.sleepers_since.is_some()
-            && who.born < end
-            && (self.request.pids.contains(&who.pid)
-                || self.request.all_sleepers && who.is_kernel == 0);
+        let is_chosen = self.request.is_chosen(who, self.epoch);
         let mut spell = thread.spell;
         if spell.arrived == 0 {
             spell.woken = thread.woken;
@@ -118,16 +115,14 @@ impl Scan<'_> {
                 return Ok(());
             }
         }
-        let queue = (thread.who.cgroup, thread.who.cpu_cgroup, thread.queue);
+        let queue = (thread.who.cgroup, thread.who.cpu_cgroup, thread.queue, thread.throttled_seen);
         if let Entry::Vacant(unseen) = self.throttled.entry(queue) {
             let found = inspect()?;
             if found.0 & Sighting::RUNNABLE != 0 {
-                unseen.insert(found.0 & Sighting::THROTTLED != 0);
+                unseen.insert(found.throttled());
             }
         }
-        if self.throttled.get(&queue) == Some(&true) {
-            spell.throttled = self.epoch.end;
-        }
+        spell.throttled += self.throttled.get(&queue).unwrap_or(&0);
         Ok(())
     }
 }

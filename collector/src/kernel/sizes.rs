@@ -28,14 +28,14 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// `cpus` is how many are observed, and `threads` how many exist now.
-    pub fn new(limits: Limits, possible: &[CpuId], cpus: u32, threads: u32) -> Self {
+    /// `cpus` is how many are observed, `online` how many could be, and `threads` how many exist now.
+    pub fn new(limits: Limits, possible: &[CpuId], [cpus, online]: [u32; 2], threads: u32) -> Self {
         // One task can fill the pool as fast on a small host as on a large one, but on a large one
         // the collector finds a free CPU sooner. So the pool grows slower than the host.
         let usual = (f64::from(FEWEST_ROWS) * (f64::from(cpus.max(2)) / 2.0).powf(0.25)) as u32;
         let rows = limits.rows_per_cpu.map_or(usual.max(threads), |rows| rows * cpus);
-        // Each CPU holds on to the chunk that it is filling.
-        let chunks = [rows, rows * EDGES_PER_ROW].map(|entries| entries.div_ceil(CHUNK) + cpus);
+        // Each CPU holds on to the chunk that it is filling. One that is not observed has exits.
+        let chunks = [rows, rows * EDGES_PER_ROW].map(|entries| entries.div_ceil(CHUNK) + online);
         // A large epoch takes much of the loader's memory, too.
         let most = 4096.max(64 * cpus) / CHUNK;
         Self {
@@ -54,7 +54,7 @@ impl Sizes {
             chunks: [2 * possible.len() as u32, 1],
             chunks_before_cut: [i32::MAX as u32; _],
             message_bytes: 64 << 10,
-            ..Self::new(Limits::default(), possible, 1, 0)
+            ..Self::new(Limits::default(), possible, [1; 2], 0)
         }
     }
 
@@ -84,13 +84,23 @@ mod tests {
 
     #[test]
     fn the_maps_of_512_cpus_take_what_the_manual_says() {
-        let bytes = Sizes::new(Limits::default(), &cpus(512), 512, 10_000).bytes();
-        assert_eq!(bytes / 1_000_000, 193);
+        let bytes = Sizes::new(Limits::default(), &cpus(512), [512; 2], 10_000).bytes();
+        assert_eq!(bytes / 1_000_000, 196);
+    }
+
+    #[test]
+    fn cpus_that_are_not_observed_cannot_hold_the_whole_pool() {
+        let limits = Limits { rows_per_cpu: Some(1024), threads: None };
+        assert_eq!(
+            Sizes::new(limits, &cpus(64), [1, 64], 100).chunks[pool::ROWS],
+            64 + 1024 / CHUNK
+        );
     }
 
     #[test]
     fn cpus_that_are_only_possible_add_nothing_to_the_pools() {
-        let [few, many] = [3, 128].map(|count| Sizes::new(Limits::default(), &cpus(count), 3, 100));
+        let [few, many] =
+            [3, 128].map(|count| Sizes::new(Limits::default(), &cpus(count), [3; 2], 100));
         assert_eq!((few.chunks, many.cpu_numbers), (many.chunks, 128));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use procfreq_common::{Config, Layout, MAX_EVENTS, Op, SLEEPER_BITS, Sleepers};
+use procfreq_common::{Config, Identity, Layout, MAX_EVENTS, Op, SLEEPER_BITS, Sleepers};
 
 use super::btf::Btf;
 use super::calibrate::{Latencies, calibrate_all};
@@ -17,6 +17,7 @@ use super::source::{self, Source, SourceChoice};
 use super::tracer::Tracer;
 use crate::hardware::{Root, Topology, online_cpus, possible_cpus};
 use crate::model::clock::Clock;
+use crate::model::epoch::Epoch;
 use crate::perf::Event;
 use crate::record::MhzSource;
 use crate::units::CpuId;
@@ -78,6 +79,12 @@ impl Request {
         self.cpus.as_ref().is_none_or(|wanted| wanted.binary_search(&cpu).is_ok())
     }
 
+    /// Whether a thread is to be in `epoch` even if it sleeps.
+    pub(super) fn is_chosen(&self, who: &Identity, epoch: &Epoch) -> bool {
+        let is_asked_for = self.pids.contains(&who.pid) || self.all_sleepers && who.is_kernel == 0;
+        is_asked_for && epoch.sleepers_since.is_some() && who.born < epoch.end
+    }
+
     /// The processes whose sleeping threads get an entry at the start.
     fn sleepers(&self) -> Sleepers {
         let mut sleepers: Sleepers = [if self.all_sleepers { u64::MAX } else { 0 }; _];
@@ -130,7 +137,11 @@ impl Request {
         let possible = possible_cpus(&self.root)?;
         let sizes = match self.only_cpus {
             true => Sizes::without_tasks(&possible),
-            false => Sizes::new(self.limits, &possible, observed.len() as u32, host.threads),
+            false => {
+                let cpus =
+                    [observed.len(), online_cpus(&self.root)?.len()].map(|count| count as u32);
+                Sizes::new(self.limits, &possible, cpus, host.threads)
+            }
         };
         let mut config = self.config(&host, &btf, layout, &source, &sizes, zone_hook.is_some());
         log::debug!("the maps take about {} MB", sizes.bytes() / 1_000_000);

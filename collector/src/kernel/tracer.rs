@@ -204,7 +204,7 @@ impl Tracer {
             epoch
                 .names_in_use
                 .extend([row.who.cgroup, row.who.cpu_cgroup, row.who.program].map(|id| (id, slot)));
-            if epoch.needs(&row.carried) {
+            if epoch.needs(&row.carried) || self.request.is_chosen(&row.who, epoch) {
                 epoch.pending.push(Pending { who: row.who, spell: row.carried, cpu });
             }
         }

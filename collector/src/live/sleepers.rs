@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -16,20 +17,20 @@ use crate::model::epoch::{Epoch, ProcessKey, name_from};
 use crate::model::program::Program;
 
 /// For one process.
-const PATIENCE: Duration = Duration::from_millis(50);
-/// After this many threads have been given up on, no more are started.
-const MAX_STUCK: u32 = 16;
+const PATIENCE: Duration = Duration::from_millis(200);
+/// While this many threads that have been given up on are still stuck, no more are started.
+const MAX_STUCK: usize = 16;
 
 pub struct Sleepers {
     /// `None` for a process that could not be read, and is not tried again.
     known: HashMap<ProcessKey, Option<Arc<Program>>>,
     keeps_cmdline: bool,
-    stuck: u32,
+    stuck: Vec<JoinHandle<()>>,
 }
 
 impl Sleepers {
     pub fn new(keeps_cmdline: bool) -> Self {
-        Self { known: HashMap::default(), keeps_cmdline, stuck: 0 }
+        Self { known: HashMap::default(), keeps_cmdline, stuck: Vec::new() }
     }
 
     pub fn get(&self, who: &Identity) -> Option<Arc<Program>> {
@@ -45,7 +46,8 @@ impl Sleepers {
             let key = ProcessKey::of(who);
             who.pid != 0 && epoch.is_alive(key) && !self.known.contains_key(&key)
         });
-        if tasks.is_empty() || self.stuck >= MAX_STUCK || !is_our_proc() {
+        self.stuck.retain(|thread| !thread.is_finished());
+        if tasks.is_empty() || self.stuck.len() >= MAX_STUCK || !is_our_proc() {
             return;
         }
         tasks.sort_unstable_by_key(ProcessKey::of);
@@ -53,16 +55,16 @@ impl Sleepers {
         let keys: Vec<ProcessKey> = tasks.iter().map(ProcessKey::of).collect();
         let ((answers, inbox), keeps_cmdline) = (channel(), self.keeps_cmdline);
         let read_all =
-            move || tasks.iter().try_for_each(|who| answers.send(read(who, keeps_cmdline)));
-        if std::thread::Builder::new().name("procfreq-names".into()).spawn(read_all).is_err() {
+            move || _ = tasks.iter().try_for_each(|who| answers.send(read(who, keeps_cmdline)));
+        let Ok(reader) = Builder::new().name("procfreq-names".into()).spawn(read_all) else {
             return;
-        }
+        };
         for key in keys {
             let answer = inbox.recv_timeout(PATIENCE);
             let is_stuck = answer.is_err();
             self.known.insert(key, answer.ok().flatten().map(Arc::new));
             if is_stuck {
-                self.stuck += 1;
+                self.stuck.push(reader);
                 return;
             }
         }

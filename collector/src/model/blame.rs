@@ -5,7 +5,7 @@
 //! that lie in it.
 
 use foldhash::HashMap;
-use procfreq_common::{Cause, CpuRow, Edge, Identity, Spell, ended_by, left, reason};
+use procfreq_common::{Cause, CpuRow, Edge, Identity, MIN_THROTTLING, Spell, left, reason};
 
 use super::epoch::{CpuEpoch, Epoch};
 use crate::units::{CpuId, mul_div};
@@ -14,9 +14,6 @@ use crate::units::{CpuId, mul_div};
 const SAMPLES: usize = 32_768;
 /// The fewest for one thread.
 const MIN_SAMPLES: usize = 4;
-/// As in the programs: a CPU that stays idle for this long beside a task that it has put aside is
-/// not waking up.
-const MIN_THROTTLING: u64 = 1_000_000;
 
 /// Waits of one thread that have one cause.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,15 +110,50 @@ impl<'a> Blame<'a> {
         mut add: impl FnMut(Waited),
     ) -> u64 {
         let ready = spell.ready(until);
-        let freed = ready.saturating_add(spell.throttled).min(until);
-        let throttled = Cause::new(reason::QUOTA, 0, ended_by::NOTHING, 0);
-        if freed > from {
-            add(Waited { cause: throttled, time: freed - from, count: 0, longest: freed - ready });
-        }
-        let (from, grid) = (from.max(freed), self.epoch.grid);
-        if from >= until {
+        if spell.throttled != 0 {
+            let freed = ready.saturating_add(spell.throttled).min(until);
+            let causes = [Cause::throttled(), Cause::beside_throttling(cpu.0)];
+            for (cause, [began, ended]) in causes.into_iter().zip([[ready, freed], [freed, until]])
+            {
+                if ended > began.max(from) {
+                    add(Waited {
+                        cause,
+                        time: ended - began.max(from),
+                        count: 0,
+                        longest: ended - began,
+                    });
+                }
+            }
             return 0;
         }
+        // It can have moved before the cut, or between that and the scan.
+        let moved_at = spell.moved_at.clamp(ready, until);
+        let was_put_aside = spell.left.tag() == left::RUNNABLE && spell.moved_at < ready;
+        let stays = [(CpuId(spell.moved_from as u32), ready, moved_at), (cpu, moved_at, until)];
+        let mut waking = 0;
+        for (cpu, began, ended) in stays.into_iter().filter(|stay| stay.2 > stay.1.max(from)) {
+            let idle = self.open_stay(cpu, began, began.max(from), ended, &mut add);
+            match was_put_aside && idle >= MIN_THROTTLING + self.epoch.grid.step {
+                true => {
+                    add(Waited { cause: Cause::throttled(), time: idle, count: 0, longest: idle })
+                }
+                false => waking += idle,
+            }
+        }
+        waking
+    }
+
+    /// Gives to `add` the part from `from` to `until` of a stay on a CPU's queue that `began` no later.
+    /// Returns the time in it for which the CPU was idle.
+    fn open_stay(
+        &self,
+        cpu: CpuId,
+        began: u64,
+        from: u64,
+        until: u64,
+        add: impl FnMut(Waited),
+    ) -> u64 {
+        let grid = self.epoch.grid;
         let instants = grid.count_before(from) as usize..grid.count_before(until) as usize;
         let mut shares = self.sample(cpu, &Vec::from_iter(instants));
         let samples = shares.iter().map(|(_, count)| count).sum();
@@ -129,16 +161,8 @@ impl<'a> Blame<'a> {
             shares.iter().find(|(holder, _)| *holder == 0).map_or(0, |share| share.1);
         let idle = mul_div(until - from, idle_samples, samples).unwrap_or(0);
         shares.retain(|(holder, _)| *holder != 0);
-        let (time, longest) = (until - from - idle, until - freed - idle);
-        divide(
-            Waited { cause: Cause::behind(cpu.0, 0), time, count: 0, longest },
-            &shares,
-            &mut add,
-        );
-        if spell.left.tag() == left::RUNNABLE && idle >= MIN_THROTTLING && idle_samples > 1 {
-            add(Waited { cause: throttled, time: idle, count: 0, longest: idle });
-            return 0;
-        }
+        let (time, longest) = (until - from - idle, until - began - idle);
+        divide(Waited { cause: Cause::behind(cpu.0, 0), time, count: 0, longest }, &shares, add);
         idle
     }
 
@@ -191,10 +215,33 @@ fn divide(whole: Waited, shares: &[(u32, u64)], mut add: impl FnMut(Waited)) {
 
 #[cfg(test)]
 mod tests {
-    use procfreq_common::{WAIT_BUCKETS, wait_bucket};
+    use procfreq_common::{Grid, Stamp, WAIT_BUCKETS, wait_bucket};
     use proptest::prelude::*;
 
     use super::*;
+
+    /// Task 7 holds CPU 0 throughout, and CPU 1 is idle.
+    #[test]
+    fn an_open_wait_is_blamed_on_the_cpu_that_it_was_spent_on() {
+        let holder =
+            CpuRow { who: Identity { host_pid: 7, ..Identity::default() }, ..CpuRow::default() };
+        let busy =
+            CpuEpoch { rows: vec![holder], holders: vec![Some(0); 1024], ..CpuEpoch::default() };
+        let epoch = Epoch {
+            grid: Grid { start: 0, step: 1_000_000 },
+            end: 1_000_000_000,
+            cpus: vec![busy, CpuEpoch { cpu: CpuId(1), ..CpuEpoch::default() }],
+            ..Epoch::default()
+        };
+        let left = Stamp::new(900_000_000, left::RUNNABLE);
+        let (spell, mut edges) =
+            (Spell { left, moved_at: 990_000_000, ..Spell::default() }, Vec::new());
+        let waking =
+            Blame::new(&epoch, false).open_wait(&spell, CpuId(1), left.time(), epoch.end, |it| {
+                edges.push((it.cause, it.time));
+            });
+        assert_eq!((edges, waking), (vec![(Cause::behind(0, 7), 90_000_000)], 10_000_000));
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]

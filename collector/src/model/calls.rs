@@ -17,15 +17,17 @@ const KINDS: &[(u8, &str)] = &[
     (reason::SOCKET, "recv recvfrom recvmsg recvmmsg recvmmsg_time64"),
     (reason::PIPE, "tee vmsplice"),
     (reason::POLL, "epoll_wait epoll_pwait epoll_pwait2"),
+    // A database's threads sit in these with no I/O in flight, too.
+    (reason::POLL, "io_getevents io_pgetevents io_pgetevents_time64"),
     (reason::TIMER, "nanosleep clock_nanosleep clock_nanosleep_time64"),
     (reason::DISK, "fsync fdatasync sync syncfs sync_file_range msync fallocate"),
-    (reason::DISK, "io_getevents io_pgetevents io_pgetevents_time64"),
     (reason::CHILD, "wait4 waitid waitpid"),
     (call_kind::DESCRIPTOR, "read readv pread64 preadv preadv2 splice sendfile sendfile64"),
     (call_kind::DESCRIPTOR, "write writev pwrite64 pwritev pwritev2 copy_file_range"),
     (call_kind::POLL_SET, "poll ppoll ppoll_time64 select _newselect pselect6 pselect6_time64"),
     (call_kind::FORK, "clone clone3 fork vfork"),
     (call_kind::RESTART, "restart_syscall"),
+    (call_kind::CLOSE, "close close_range shutdown"),
     (call_kind::IO_URING, "io_uring_enter"),
 ];
 

@@ -2,7 +2,8 @@
 
 use foldhash::{HashMap, HashSet};
 use procfreq_common::{
-    Cause, CpuRow, Identity, Marks, Spell, Stamp, ended_by, left, reason, woken_by,
+    BEFORE_THE_START, Cause, CpuRow, Identity, Marks, Spell, Stamp, ended_by, left, reason,
+    woken_by,
 };
 
 use super::account::{Account, clip};
@@ -195,7 +196,12 @@ impl Gatherer<'_> {
 
         // Some sleeps are written at the end of each interval. The others wait for their waker.
         let is_prompt = spell.left.tag() == left::BLOCKED || self.plan.is_chosen(&part.named.who);
-        let written_until = if is_prompt { bounds.start } else { bounds.settled_at };
+        let written_until = match left_at {
+            _ if is_prompt => bounds.start,
+            // Until it was woken, no settling knew of it.
+            BEFORE_THE_START => bounds.measured_from,
+            _ => bounds.settled_at,
+        };
         if let Some(cause) =
             cause.filter(|_| has_ended || is_prompt || bounds.ending == Ending::Settles)
         {

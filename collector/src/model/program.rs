@@ -170,9 +170,12 @@ impl Syntax {
         while let Some(word) = words.next() {
             let long = word.strip_prefix("--").or(word.strip_prefix('-').filter(|_| is_java));
             match (long, word.strip_prefix('-')) {
+                // PHP then reads its script from stdin.
+                (Some(""), _) if self.names == "php" => return None,
                 (Some(""), _) => break,
-                (Some("jar"), _) if is_java => break,
-                (Some("m" | "module"), _) if is_java => return words.next(),
+                (Some("m" | "module"), _) if is_java => {
+                    return words.next().filter(|word| !word.starts_with(['-', '@']));
+                }
                 (Some(option), _) => match option.split_once('=') {
                     Some(("module", module)) if is_java => return Some(module),
                     Some((name, _)) if has(LONG_INLINE, name) => return None,
@@ -197,6 +200,8 @@ impl Syntax {
                             return None;
                         }
                         (Some(letter), _) if self.valued.contains(letter) => {}
+                        // Ruby takes one letter as the value, and the rest as options.
+                        (Some('K' | 'W'), more) if more.contains('e') => return None,
                         (Some(letter), _) if self.joined.contains(letter) => {}
                         _ => return None,
                     }
@@ -206,7 +211,7 @@ impl Syntax {
                 (None, None) => return Some(base_name(word)),
             }
         }
-        words.next().map(base_name)
+        words.next().filter(|word| !word.starts_with('-')).map(base_name)
     }
 }
 
@@ -247,6 +252,11 @@ mod tests {
             ("java", "java|-Dkey=SECRET|-Xmx1g|-cp|SECRET|org.Main|SECRET", "java org.Main"),
             ("java", "java|-server|-jar|/opt/shop.jar|SECRET", "java shop.jar"),
             ("java", "java|-p|SECRET|-m|shop/org.Main", "java shop/org.Main"),
+            ("java", "java|-jar|-Dkey=SECRET|shop.jar", "java shop.jar"),
+            ("php8.2", "php|--|SECRET", "php"),
+            ("ruby", "ruby|-W0e|SECRET", "ruby"),
+            ("ruby", "ruby|-Kue|SECRET", "ruby"),
+            ("python3.11", "python3|--|-SECRET", "python3"),
             ("java", "java|@options|SECRET", "java"),
             ("mysql", "mysql|-pSECRET|SECRET", "mysql"),
             ("sleep", "SECRET|5", "sleep"),

@@ -44,7 +44,7 @@ fn life(tid: u32, pid: u32, steps: &[(u64, u64, u64, u64)]) -> Life {
             },
             arrived: now,
             cause: Cause::new(reason::DISK, 0, ended_by::DEVICE, 0),
-            throttled: 0,
+            ..Spell::default()
         });
     }
     let who =
