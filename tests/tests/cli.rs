@@ -38,7 +38,7 @@ fn bad_options_exit_2_before_privilege_matters() {
         (&["-i", "1ms"][..], "from 10ms to 1h"),
         (&["-i", "soon"], "write a time like"),
         (&["-n", "0"], "--count"),
-        (&["--sort", "MHz"], "the nearest is \"mhz\""),
+        (&["--sort", "mhs"], "the nearest is \"mhz\""),
         (&["--fields", "pid,nope"], "no field is called \"nope\""),
         (&["--records", "proces"], "process"),
         (&["--comm", "("], "--comm"),
@@ -204,7 +204,17 @@ fn any_name_stays_plain_text_and_the_table_fits_80_columns() {
         String::from_utf8(procfreq(&BRIEFLY).args(["--format", "table"]).output().unwrap().stdout)
             .unwrap();
     assert!(table.contains(r#""\\n\u{1b}[2J<b>"#) && !table.contains('\x1b'), "{table}");
-    let rows: Vec<_> = table.lines().take_while(|line| !line.is_empty()).collect();
+
+    // A terminal that states no size counts as 80 columns wide. Reading ends with an error.
+    let (mut command, mut shown) = (procfreq(&BRIEFLY), Vec::new());
+    let mut terminal = procfreq_tests::give_terminal(&mut command);
+    let mut child = command.spawn().unwrap();
+    drop(command);
+    let _ = std::io::Read::read_to_end(&mut terminal, &mut shown);
+    assert!(child.wait().unwrap().success());
+    let table = String::from_utf8(shown).unwrap();
+    assert!(!table.contains('\x1b'), "{table}");
+    let rows: Vec<_> = table.lines().collect();
     assert!(rows.len() >= 4 && rows.iter().all(|line| line.chars().count() <= 80), "{table}");
 }
 

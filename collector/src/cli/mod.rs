@@ -19,8 +19,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::output::text::plain;
 use crate::system::stdio::stderr;
+use crate::text::plain;
 
 /// The frequency every process really ran at, and where its idle time went
 #[derive(Debug, Parser)]

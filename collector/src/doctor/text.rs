@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use super::Diagnosis;
 use super::facts::{Cpufreq, PackageFacts};
 use crate::cpu_list::format_cpu_list;
-use crate::output::text::plain;
+use crate::text::plain;
 
 const LABEL_WIDTH: usize = 20;
 const MAX_WIDTH: usize = 100;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::prose::describe;
-use super::text::plain;
 use crate::record::{Command, Usage};
+use crate::text::plain;
 use crate::units::Nanos;
 
 /// A smaller share of the wall time is not worth a line.

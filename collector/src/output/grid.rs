@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
 
-use super::text::{plain, tail};
+use crate::text::{plain, tail};
 
 /// A text column is never cut to less than this.
 const MIN_TEXT_WIDTH: usize = 15;

@@ -8,8 +8,8 @@ use serde_with::de::DeserializeAsWrap;
 use serde_with::{Map, Same};
 
 use super::fields::{ENVELOPE, Fields};
-use super::text::is_unsafe;
 use crate::record::{Interval, Line, Origin, Record, RecordType, Start, Timestamp};
+use crate::text::is_unsafe;
 use crate::units::Nanos;
 
 const USUAL_LINE_BYTES: usize = 1024;

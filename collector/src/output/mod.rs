@@ -13,5 +13,3 @@ pub mod split;
 pub mod table;
 pub mod top;
 pub mod zones;
-
-pub use crate::text;

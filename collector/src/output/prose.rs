@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::table::percent;
-use super::text::plain;
 use crate::record::{Frequency, Interval, Notice, Summary};
+use crate::text::plain;
 
 pub fn write_notes(out: &mut dyn Write, notices: &[Notice], width: usize) -> io::Result<()> {
     notices.iter().try_for_each(|notice| write_note(out, &notice.message, width))

@@ -10,8 +10,8 @@ use crate::output::grid::{Align, Grid};
 use crate::output::json::JsonLines;
 use crate::output::prose::describe;
 use crate::output::table::{ABSENT, Table, percent};
-use crate::output::text::plain;
 use crate::record::{Comparison, Record, Timestamp, Verdict, WallChange};
+use crate::text::plain;
 use crate::units::Nanos;
 
 /// Below a comparison's table, this many changes are spelled out.

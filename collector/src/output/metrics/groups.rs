@@ -8,8 +8,8 @@ use prometheus::proto::{MetricFamily, MetricType};
 use super::catalog::{GROUP, GROUP_IDLE, GROUP_QUOTA};
 use super::histogram::{self, Histogram};
 use super::series::{Subject, families, family};
-use crate::output::text::plain;
 use crate::record::{Interval, Row, RowKind};
+use crate::text::plain;
 use crate::units::Nanos;
 
 const MAX_GROUPS: usize = 500;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use prometheus::proto::{self, LabelPair, MetricFamily, MetricType};
 
-use crate::output::text::plain;
 use crate::record::{Figure, Value};
+use crate::text::plain;
 
 /// How a metric gets its values from a record. Where it gets none, there is no series.
 pub enum Read<T: 'static> {

@@ -12,8 +12,8 @@ use super::{headline, waits};
 use crate::output::prose::describe;
 use crate::output::split::{Part, Split};
 use crate::output::table::{ABSENT, percent};
-use crate::output::text::plain;
 use crate::record::{Finding, Interval, Reason, Row, RowKind, Usage};
+use crate::text::plain;
 use crate::units::Nanos;
 
 const FIGURES_HEIGHT: u16 = 6;

@@ -7,7 +7,7 @@ use super::keys::HELP;
 use super::timeline::FINDINGS_SPAN;
 use super::view::View;
 use crate::analysis::when;
-use crate::output::text::plain;
+use crate::text::plain;
 use crate::why::{Graph, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,8 +11,8 @@ use super::view::{Drawn, View};
 use crate::output::columns::{Column, SPARE, Span, default_keys};
 use crate::output::grid::Align;
 use crate::output::table::ABSENT;
-use crate::output::text::{plain, tail};
 use crate::record::{Row, Unit};
+use crate::text::{plain, tail};
 
 /// Columns that join the default ones, in this order, if they fit and some row has a value.
 const EXTRAS: [&str; 10] = [

@@ -13,8 +13,8 @@ use super::view::View;
 use super::{cpus, detail, headline, rows};
 use crate::output::columns::Span;
 use crate::output::prose::{busy, describe};
-use crate::output::text::{plain, tail};
 use crate::record::RowKind;
+use crate::text::{plain, tail};
 
 /// The detail pane gives way to the table on a screen that is lower or narrower than this.
 const DETAIL_NEEDS: (u16, u16) = (70, 22);

@@ -4,8 +4,8 @@ use super::pages::Page;
 use super::timeline::{Moment, Timeline};
 use crate::output::columns::{Column, Span};
 use crate::output::select::Ranking;
-use crate::output::text::plain;
 use crate::record::{Filter, Finding, Row, RowKind};
+use crate::text::plain;
 
 /// What the command line chose.
 #[derive(Clone, Debug, Default)]

@@ -19,8 +19,8 @@ use self::cast::Cast;
 use super::HostReport;
 use super::text::{COMPARISON_HEADINGS, comparison_cells, comparison_sentences};
 use crate::output::split::Split;
-use crate::output::text::plain;
 use crate::record::Comparison;
+use crate::text::plain;
 
 /// How every page begins.
 pub const SIGNATURE: &str = DOCTYPE.0;
