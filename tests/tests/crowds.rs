@@ -37,7 +37,7 @@ fn a_long_interval_of_forks_by_cgroup_has_all_their_time_in_little_memory() {
 
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
-        assert!(peak_kib < 100_000, "{peak_kib} KiB");
+        assert!(peak_kib < 80_000, "{peak_kib} KiB");
         let sum = |key| group.sum(&recording, "cgroup", key);
         assert!(sum("processes") > count * 9 / 10);
         assert_time_near("CPU time", sum("user_ns") + sum("sys_ns"), group.usage_ns(), 0.02);

@@ -100,8 +100,11 @@ fn the_summary_agrees_with_the_kernel_when_idle_cpus_keep_waking() {
     timed(|| {
         let (recording, _) = run(&[], &[&procfreq_tests::workload_path(), "pipe", "20000"]);
         let command = recording.one("command");
-        let ours = command.own_run() + command.int("runq_wake_ns");
-        assert_time_near("CPU time", ours, command.int("user_ns") + command.int("sys_ns"), 0.1);
+        let kernels = command.int("user_ns") + command.int("sys_ns");
+        let used = command["cpus_used"].as_f64().unwrap() * command.int("real_ns") as f64;
+        assert_time_near("CPUs used", used as u64, kernels, 0.03);
+        let (least, most) = (command.own_run(), command.own_run() + command.int("runq_wake_ns"));
+        assert_time_near("CPU time", kernels, kernels.clamp(least, most), 0.1);
     });
 }
 

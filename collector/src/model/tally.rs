@@ -27,7 +27,7 @@ use crate::units::{CpuId, Nanos};
 pub const MAX_TASKS: usize = 200_000;
 /// Processes whose rows nobody asked for are kept as evidence for findings. From this many on, only
 /// those are added that are alive, were killed, or were active for [`MIN_EVIDENCE`].
-const MANY_UNASKED: usize = 4096;
+const MANY_UNASKED: usize = 1024;
 const MAX_UNASKED: usize = 20_000;
 const MIN_EVIDENCE: Nanos = Nanos(10_000_000);
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use procfreq_common::{Call, ended_by, reason};
+use procfreq_common::{Call, FINE_INSTANTS, ended_by, reason};
 
 use super::blame::{Waited, id_in_edges};
 use super::epoch::{Epoch, ProcessKey, ThreadKey};
@@ -16,7 +16,10 @@ use crate::units::CpuId;
 const MAX_RECORDS: usize = 2000;
 const MAX_RECORDS_OF_ALL: usize = 50_000;
 /// An interval keeps this many edges for each record that it may write.
-const EDGES_PER_RECORD: usize = 4;
+const EDGES_PER_RECORD: usize = 3;
+/// An edge is written from this part of the interval on.
+const SLEEP_DIVISOR: u64 = 100;
+const HARM_DIVISOR: u64 = 1000;
 /// A single wait for a CPU of this length is always written.
 const LONG_WAIT: u64 = 10_000_000;
 
@@ -77,11 +80,20 @@ impl Waits {
         let wakers: HashSet<u32> = (waits.iter())
             .filter(|(_, waited)| waited.cause.reason() < reason::CPU)
             .filter_map(|(index, waited)| {
-                let waker = tasks.find(waited.cause.other())?.who.host_pid;
+                let waker = tasks.find(waited.cause.other())?.named.who.host_pid;
                 (waker != parts[*index].named.who.host_pid).then_some(waker)
             })
             .collect();
-        for (index, waited) in waits {
+        // A storm of forks makes edges by the thousand that can never get a record of their own.
+        let planned = length.max(epoch.grid.step * FINE_INSTANTS);
+        let least = if plan.all_sleepers { 0 } else { (planned / HARM_DIVISOR).min(LONG_WAIT) };
+        let is_fleeting = |part: &Part| {
+            let who = &part.named.who;
+            let born = if plan.by_thread { who.born } else { who.process_born };
+            (plan.by_thread || part.most_threads <= 1)
+                && part.exit.is_some_and(|exit| exit.at < born + least)
+        };
+        for (index, waited) in waits.iter().filter(|(index, _)| !is_fleeting(&parts[*index])) {
             let (part, cause) = (&parts[*index], waited.cause);
             let who = &part.named.who;
             let is_in_tree = plan.only_tree && who.tree == epoch.tree;
@@ -94,34 +106,20 @@ impl Waits {
                         && part.only_ticks()
                         && !(is_in_tree || plan.is_chosen(who) || wakers.contains(&who.host_pid)));
             if who.pid != 0 && waited.longest > 0 && !is_dull && (is_in_tree || !plan.only_tree) {
-                self.add_one(&part.named, waited, tasks.find(cause.other()), plan.by_thread);
+                let other = tasks.find(cause.other());
+                let is_slight =
+                    waited.time.max(waited.longest) < least && other.is_some_and(is_fleeting);
+                let (mut key, mut sum) =
+                    edge(&part.named, waited, other.map(|it| &it.named), plan.by_thread);
+                if is_slight {
+                    blur(&mut key, &mut sum, true);
+                }
+                self.insert(key, sum);
                 if self.edges.len() >= 2 * EDGES_PER_RECORD * limit(plan) {
                     self.make_room(EDGES_PER_RECORD * limit(plan), length);
                 }
             }
         }
-    }
-
-    fn add_one(&mut self, waiter: &Named, waited: &Waited, other: Option<&Named>, by_thread: bool) {
-        let (who, cause) = (&waiter.who, waited.cause);
-        let thread = |named: &Named| by_thread.then(|| ThreadKey::of(&named.who));
-        let is_sleep = cause.reason() < reason::CPU;
-        let key = Key {
-            waiter: Party {
-                process: ProcessKey::of(who),
-                thread: thread(waiter),
-                cgroups: [who.cgroup, who.cpu_cgroup],
-            },
-            reason: cause.reason(),
-            call: if is_sleep { cause.detail() } else { 0 },
-            ended_by: if is_sleep { cause.ended_by() } else { ended_by::NOTHING },
-            target: other
-                .map_or(Target::Unnamed, |it| Target::Task(ProcessKey::of(&it.who), thread(it))),
-        };
-        let cpu = (cause.reason() == reason::CPU).then(|| CpuId(cause.detail().into()));
-        let Waited { time, count, longest, .. } = *waited;
-        let (waiter, other) = (waiter.clone(), other.cloned());
-        self.insert(key, Sum { waiter, other, time, count, longest, cpu: (time, cpu) });
     }
 
     fn insert(&mut self, key: Key, part: Sum) {
@@ -145,12 +143,9 @@ impl Waits {
             let is_named = |key: &Key| key.target != Target::Unnamed;
             let small: Vec<_> =
                 self.edges.extract_if(|key, sum| is_named(key) && is_small(key, sum)).collect();
-            for (key, mut sum) in small {
-                let program =
-                    sum.other.as_ref().and_then(Named::program_name).filter(|_| by_program);
-                let target = program.cloned().map_or(Target::Unnamed, Target::Program);
-                sum.other = sum.other.filter(|_| target != Target::Unnamed);
-                self.insert(Key { target, ..key }, sum);
+            for (mut key, mut sum) in small {
+                blur(&mut key, &mut sum, by_program);
+                self.insert(key, sum);
             }
         }
     }
@@ -185,15 +180,46 @@ impl Waits {
     }
 }
 
+fn edge(waiter: &Named, waited: &Waited, other: Option<&Named>, by_thread: bool) -> (Key, Sum) {
+    let (who, cause) = (&waiter.who, waited.cause);
+    let thread = |named: &Named| by_thread.then(|| ThreadKey::of(&named.who));
+    let is_sleep = cause.reason() < reason::CPU;
+    let key = Key {
+        waiter: Party {
+            process: ProcessKey::of(who),
+            thread: thread(waiter),
+            cgroups: [who.cgroup, who.cpu_cgroup],
+        },
+        reason: cause.reason(),
+        call: if is_sleep { cause.detail() } else { 0 },
+        ended_by: if is_sleep { cause.ended_by() } else { ended_by::NOTHING },
+        target: other
+            .map_or(Target::Unnamed, |it| Target::Task(ProcessKey::of(&it.who), thread(it))),
+    };
+    let cpu = (cause.reason() == reason::CPU).then(|| CpuId(cause.detail().into()));
+    let Waited { time, count, longest, .. } = *waited;
+    let (waiter, other) = (waiter.clone(), other.cloned());
+    (key, Sum { waiter, other, time, count, longest, cpu: (time, cpu) })
+}
+
+/// Forgets which task an edge leads to, and unless it `keeps_program`, which program too.
+fn blur(key: &mut Key, sum: &mut Sum, keeps_program: bool) {
+    let program = sum.other.as_ref().and_then(Named::program_name).filter(|_| keeps_program);
+    key.target = program.cloned().map_or(Target::Unnamed, Target::Program);
+    if key.target == Target::Unnamed {
+        sum.other = None;
+    }
+}
+
 /// A wait that is a loss in itself, where a sleep can also be rest.
 fn is_harm(key: &Key) -> bool {
     matches!(key.reason, reason::CPU | reason::QUOTA | reason::DISK | reason::MEMORY)
 }
 
-/// From a hundredth of the interval, or a thousandth for harm. The last part of a long sleep matters
+/// The last part of a long sleep matters
 /// however short it is, since it names the waker.
 fn matters(key: &Key, sum: &Sum, length: u64) -> bool {
-    sum.time.max(sum.longest) >= length / if is_harm(key) { 1000 } else { 100 }
+    sum.time.max(sum.longest) >= length / if is_harm(key) { HARM_DIVISOR } else { SLEEP_DIVISOR }
         || key.reason >= reason::CPU && sum.longest >= LONG_WAIT
 }
 
@@ -217,7 +243,7 @@ impl<'a> Tasks<'a> {
         Self(tasks)
     }
 
-    fn find(&self, id: u32) -> Option<&'a Named> {
-        self.0.get(&id).map(|part| &part.named)
+    fn find(&self, id: u32) -> Option<&'a Part> {
+        self.0.get(&id).copied()
     }
 }

@@ -54,19 +54,25 @@ fn time(Command { real_ns, usage, wall, .. }: &Command) -> String {
     times + &wall.cpus_used.map(|cpus| format!("; {cpus:.2} CPUs used")).unwrap_or_default()
 }
 
-/// The kernel counts the time in which an idle CPU wakes up for a task as that task's own, so the
-/// first two figures add up to user plus system time.
+/// The kernel counts some of the time in which an idle CPU wakes up for a task as that task's own.
+/// Where that shows, the line says so, or it would seem to contradict user plus system time.
 fn scheduler(usage: &Usage) -> String {
     let [steal, waking] = [usage.steal_ns, usage.runq_wake_ns].map(Option::unwrap_or_default);
     let if_any = |time: Nanos| (time > Nanos::ZERO).then_some(time);
-    let on_cpu = list(&[(usage.run_ns.map(|run| run - steal), "ran")]);
-    let waking_up = if_any(waking).map(|time| format!(" + {time} waking idle CPUs"));
-    let off_cpu = list(&[
+    let ran = usage.run_ns.map(|run| run - steal);
+    let times = list(&[
+        (ran, "ran"),
         (if_any(steal), "stolen"),
-        (usage.runq_ns.map(|runq| runq - waking), "waited"),
+        (usage.cpu_wait(), "waited"),
         (usage.blocked_ns.and_then(if_any), "blocked"),
+        (if_any(waking), "waking idle CPUs"),
     ]);
-    format!("{on_cpu}{}, {off_cpu}", waking_up.unwrap_or_default())
+    let cpu_time = usage.user_ns.unwrap_or_default() + usage.sys_ns.unwrap_or_default();
+    let counted = (cpu_time - ran.unwrap_or(cpu_time)).min(waking);
+    match counted.share_of(cpu_time) >= Some(0.02) {
+        true => format!("{times}, of which the kernel counts {counted} as CPU time"),
+        false => times,
+    }
 }
 
 fn is_notable(time: Nanos, command: &Command) -> bool {

@@ -14,7 +14,7 @@ use crate::units::Nanos;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct WallTime {
-    /// Mean CPUs used: `run_ns` less `steal_ns` plus `runq_wake_ns`, over `real_ns`.
+    /// Mean CPUs used: the kernel's CPU time of all its processes, over `real_ns`.
     pub cpus_used: Option<f64>,
     /// Wall time in which exactly one of its processes was active. An estimate.
     pub serial_ns_est: Option<Nanos>,

@@ -8,10 +8,7 @@ impl RecordMaker<'_> {
     /// `tree` is the usage of the command, which existed for `real`.
     pub fn wall_time(&self, tree: &Usage, real: Nanos) -> WallTime {
         let (tally, samples) = (self.tally, &self.tally.wall);
-        // The kernel counts the waking of an idle CPU as time of the task that it wakes for.
-        let used =
-            |run| run - tree.steal_ns.unwrap_or_default() + tree.runq_wake_ns.unwrap_or_default();
-        let cpus_used = tree.run_ns.and_then(|run| used(run).share_of(real));
+        let cpus_used = Nanos(tally.tree.amounts.kernel.cpu_time).share_of(real);
         let mut wall = WallTime {
             cpus_used: cpus_used.map(|cpus| (cpus * 1e4).round() / 1e4),
             ..WallTime::default()
