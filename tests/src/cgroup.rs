@@ -1,6 +1,7 @@
 //! Real cgroups, on v2, hybrid and v1 hosts.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
@@ -80,8 +81,16 @@ impl Cgroup {
 }
 
 impl Drop for Cgroup {
+    /// A killed task's children take a moment to leave.
     fn drop(&mut self) {
-        self.folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in &self.folders {
+            for _ in 0..1000 {
+                match fs::remove_dir(folder) {
+                    Err(error) if error.kind() == ErrorKind::ResourceBusy => sleep_ms(1),
+                    _ => break,
+                }
+            }
+        }
     }
 }
 
