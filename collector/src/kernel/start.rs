@@ -279,7 +279,7 @@ fn load(
     zone_hook: Option<&'static str>,
 ) -> Result<Programs> {
     let mut loaded = Programs::load(btf, config, sizes, sleepers, zone_hook);
-    if loaded.as_ref().is_err_and(|error| format!("{error:#}").contains("bpf_probe_read_kernel")) {
+    if loaded.as_ref().is_err_and(|error| format!("{error:#}").contains("bpf_probe_read")) {
         let locked = Config { may_probe: 0, nested_pids: 0, zone_option: 0, ..*config };
         if let Ok(programs) = Programs::load(btf, &locked, sizes, sleepers, None) {
             (loaded, config.may_probe, config.zone_option) = (Ok(programs), 0, 0);
