@@ -90,9 +90,8 @@ fn user_and_system_time_are_the_kernels() {
 
 #[test]
 fn what_an_earlier_repetition_left_running_is_not_the_next_ones() {
-    let line = "$0 spin 1500 name=left-over > /dev/null & $0 nap 1 300000";
-    let (recording, _) =
-        run(&["--repeat", "3"], &["sh", "-c", &format!("setsid {line}"), &workload_path()]);
+    let line = "($0 spin 1500 name=left-over; :) > /dev/null & $0 nap 1 300000";
+    let (recording, _) = run(&["--repeat", "3"], &["sh", "-c", line, &workload_path()]);
     let counts: Vec<u64> =
         recording.of_type("command").map(|command| command.int("processes")).collect();
     assert_eq!(counts, [counts[0]; 3]);

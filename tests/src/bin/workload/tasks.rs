@@ -55,20 +55,16 @@ pub fn time_each(count: u64, mut action: impl FnMut()) {
 
 /// Threads that keep moving between CPUs 0 and 1.
 pub fn hop(time: Duration, threads: u64) {
-    let start = std::sync::Arc::new(std::sync::Barrier::new(threads as usize + 1));
-    let hopper = move |start: std::sync::Arc<std::sync::Barrier>| {
-        start.wait();
-        let end = Instant::now() + time;
-        for cpu in [0, 1].into_iter().cycle().take_while(|_| Instant::now() < end) {
+    // A barrier would let them go one by one.
+    let start = Instant::now() + Duration::from_micros(200 * threads);
+    let hopper = move || {
+        std::thread::sleep(start.saturating_duration_since(Instant::now()));
+        for cpu in [0, 1].into_iter().cycle().take_while(|_| Instant::now() < start + time) {
             pin(cpu);
         }
     };
-    let all: Vec<_> = (0..threads)
-        .map(|_| start.clone())
-        .map(|start| small_thread(move || hopper(start)))
-        .collect();
+    let all: Vec<_> = (0..threads).map(|_| small_thread(hopper)).collect();
     ready();
-    start.wait();
     all.into_iter().for_each(|thread| thread.join().unwrap());
 }
 
