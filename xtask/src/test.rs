@@ -62,7 +62,8 @@ pub fn run(mut args: Args) -> Result<()> {
     for file in files {
         eprintln!("     Running tests/tests/{}.rs", file.name);
         let mut command = as_root("env");
-        command.args(["-u", "SUDO_UID", "-u", "SUDO_GID"]);
+        // A shell's background job ignores SIGINT, and the command of `run` would inherit that.
+        command.args(["--default-signal", "-u", "SUDO_UID", "-u", "SUDO_GID"]);
         command
             .args(programs.iter().map(|(variable, path)| format!("{variable}={}", path.display())));
         // One at a time, because each test owns the CPUs that it measures.

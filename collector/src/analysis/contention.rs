@@ -162,9 +162,10 @@ fn harmful<'a>(scene: &'a Scene, victim: usize, loaded_cpus: &[CpuId]) -> Vec<Be
     let mut by_holder = BTreeMap::<Option<usize>, Vec<&Wait>>::new();
     for &(wait, holder) in subject.waits.iter().filter(|(wait, _)| wait.reason == Reason::Cpu) {
         let yields = nice > wait.on_nice.unwrap_or(0).max(0) && wait.on_policy.is_none();
-        // A quota's threads all come back at once, and then queue.
+        // A quota's threads all come back at once, and then queue. The rest of a throttled wait
+        // names no holder.
         let is_quota = is_throttled
-            && holder.is_some_and(|holder| {
+            && holder.is_none_or(|holder| {
                 scene.subjects[holder].row.cgroup.cgroup == subject.row.cgroup.cgroup
             });
         let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
