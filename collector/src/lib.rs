@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod hardware;
 mod heap;
 pub mod kernel;
+mod largest;
 pub mod live;
 pub mod model;
 pub mod output;

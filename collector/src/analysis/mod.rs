@@ -33,6 +33,7 @@ use self::host::Smis;
 pub use self::series::Series;
 use self::subject::Scene;
 pub use self::words::{all_clear, kind_name, name, when, write_findings};
+use crate::largest::keep_largest;
 use crate::record::{Finding, FindingKind, Interval, Row, RowId, Start};
 use crate::units::Nanos;
 
@@ -113,13 +114,10 @@ impl Analysis {
         self.closed.extend(over.map(|(_, episode)| episode).filter(|episode| episode.is_found));
 
         if self.open.len() > MAX_EPISODES {
-            let mut open = Vec::from_iter(std::mem::take(&mut self.open));
-            open.sort_by_key(|(_, episode)| Reverse(episode.worth()));
-            self.open = open.into_iter().take(MAX_EPISODES / 2).collect();
+            keep_largest(&mut self.open, MAX_EPISODES / 2, |(_, episode)| episode.worth());
         }
         if self.closed.len() > MAX_EPISODES {
-            self.closed.sort_by_key(|episode| Reverse(episode.worth()));
-            self.closed.truncate(MAX_EPISODES / 2);
+            keep_largest(&mut self.closed, MAX_EPISODES / 2, |episode| episode.worth());
         }
     }
 

@@ -1,10 +1,10 @@
 //! Joins the findings of one kind about one subject. A live table and a report both end here, so
 //! they say the same.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::rank;
+use crate::largest::keep_largest;
 use crate::record::{Finding, FindingKind, Timestamp};
 use crate::units::Nanos;
 
@@ -49,9 +49,7 @@ impl Episodes {
 impl Series {
     pub fn add(&mut self, finding: Finding) {
         if self.subjects.len() >= MAX_KEPT {
-            let mut all = Vec::from_iter(std::mem::take(&mut self.subjects));
-            all.sort_by_cached_key(|(_, episodes)| Reverse(episodes.cost()));
-            self.subjects = all.into_iter().take(MAX_KEPT / 2).collect();
+            keep_largest(&mut self.subjects, MAX_KEPT / 2, |(_, episodes)| episodes.cost());
         }
         // A quota is its cgroup's, whoever waited most.
         let name = |name: &Option<_>| {

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
+use crate::largest::keep_largest;
 use crate::record::Wait;
 use crate::units::Nanos;
 
@@ -37,10 +38,8 @@ impl Edges {
         }
         open.into_iter().for_each(|wait| sum(&mut self.open, sleeper(&wait), wait));
         for edges in [&mut self.ended, &mut self.open].into_iter().filter(|e| e.len() > MAX_EDGES) {
-            let mut all = Vec::from_iter(edges.drain());
-            all.sort_by_key(|(_, wait)| Reverse(wait.wait_ns));
-            self.forgotten += all.drain(MAX_EDGES / 2..).map(|(_, wait)| wait.wait_ns).sum();
-            edges.extend(all);
+            let shorter = keep_largest(edges, MAX_EDGES / 2, |(_, wait)| wait.wait_ns);
+            self.forgotten += shorter.iter().map(|(_, wait)| wait.wait_ns).sum();
         }
     }
 

@@ -1,12 +1,11 @@
 //! The rows and waits of one host over a window of time, added up.
 
-use std::cmp::Reverse;
-
 use foldhash::HashMap;
 
 use super::split::Splitter;
 use super::tasks::Tasks;
 use super::{Answer, Edges, Target};
+use crate::largest::keep_largest;
 use crate::record::{Interval, Row, RowId, RowKind, Timestamp, Wait};
 use crate::units::Nanos;
 
@@ -39,9 +38,7 @@ impl Graph {
         let total = self.rows.entry(row.id(kind));
         total.and_modify(|total| **total += row).or_insert_with(|| Box::new(row.clone()));
         if self.rows.len() > MAX_ROWS {
-            let mut rows = Vec::from_iter(self.rows.drain());
-            rows.sort_by_key(|(_, row)| Reverse(row.usage.run_ns));
-            self.rows.extend(rows.into_iter().take(MAX_ROWS / 2));
+            keep_largest(&mut self.rows, MAX_ROWS / 2, |(_, row)| row.usage.run_ns);
             self.has_gaps = true;
         }
     }
