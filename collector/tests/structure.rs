@@ -7,8 +7,8 @@ use procfreq::record::{JSON_SCHEMA, KEYS};
 use regex_lite::Regex;
 
 /// The modules of `src`, in the order in which data flows. None imports a later one.
-const ORDER: &str = "testing units text spelling cpu_list heap root system record model perf hardware \
-    cgroup kernel live read analysis why output doctor report cli";
+const ORDER: &str = "testing units text spelling cpu_list largest heap root system record model perf \
+    hardware cgroup kernel live read analysis why output doctor report cli";
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
