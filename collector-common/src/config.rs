@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Grid, Layout, pool};
+use crate::{Grid, Layout};
 
 /// The most perf events that can be read at each switch, besides the two for the frequency.
 pub const MAX_EVENTS: usize = 8;
@@ -15,6 +15,9 @@ pub const SLEEPER_BITS: u32 = 2048;
 /// In the object, a use of a field of [`Config`] is an instruction that sets a register to this
 /// number plus the field's offset.
 pub const CONFIG_MARK: usize = 0x7c0f_1000;
+
+/// In the object, the flags of the maps that tables grow into. The loader chooses the real ones.
+pub const OVERFLOW_FLAGS_MARK: u32 = 0x7c0f_2000;
 
 /// Written into the instructions before the programs load. The verifier sees the values and drops
 /// the code they rule out. Each must fit in a signed 32-bit number.
@@ -34,8 +37,8 @@ pub struct Config {
     pub only_cpus: u64,
     /// Not 0 if a waker or a holder is known by its thread's ID, and not by its process's.
     pub by_thread: u64,
-    /// For each pool, the chunks that may be taken in an epoch before the loader is woken.
-    pub chunks_before_cut: [u64; pool::COUNT],
+    /// Not 0 if the tables of threads, rows and edges go on past their arrays.
+    pub may_grow: u64,
     /// The unread bytes in `MESSAGES` at which the loader is woken.
     pub bytes_before_read: u64,
     /// Not 0 if `bpf_probe_read_kernel` may be called. Lockdown forbids it.
@@ -91,7 +94,8 @@ pub struct Shared {
 pub enum Op {
     /// Notes the caller as the loader.
     Introduce,
-    /// Ends the epoch now. The argument is the next epoch's [`Grid::step`].
+    /// Ends the epoch now. The arguments are the next epoch's [`Grid::step`], and for each pool the
+    /// chunks that it may take before the loader is woken.
     Cut,
     /// Makes this CPU pass the latest cut, and starts to observe it. The argument is the cycles that
     /// a multiply takes on it, or 0. Returns 1 if it has passed the cut.

@@ -65,9 +65,16 @@ pub struct CpuState {
     /// When the device interrupt that is being handled began, or 0.
     pub in_irq: u64,
     /// When the soft interrupt that is being handled began, less `totals.irq` then, and its kind.
+    /// The time is 0 for one that is not timed.
     pub in_softirq: crate::Stamp,
     /// A soft interrupt that begins before this time is the tail of an interrupt.
     pub tail_until: u64,
+    /// A value of `tail_until` that is known to have passed.
+    pub tail_passed: u64,
+    /// How many soft interrupts the one that is being handled stands for. 0 if it is not timed.
+    pub softirq_weight: u64,
+    /// The soft interrupts of this epoch that delivered a packet from this host.
+    pub local_packets: u64,
     /// A [`softirq`] constant for the soft interrupt that is being handled.
     pub softirq_origin: u64,
     /// The length of the idle period that has just ended, until a task is blamed for it.

@@ -1,6 +1,6 @@
 //! The pools that rows and edges come from.
 //!
-//! A pool is an array, in chunks. A CPU takes a free chunk, fills it in order, and takes another,
+//! A pool is a table, in chunks. A CPU takes a free chunk, fills it in order, and takes another,
 //! so any one CPU can use the whole pool. The loader gives a chunk back once it has read all of it.
 
 use bytemuck::{Pod, Zeroable};
@@ -15,6 +15,14 @@ pub mod pool {
 pub const CHUNK: u32 = 32;
 /// No pool reaches this far, so looking it up finds nothing.
 pub const NO_ENTRY: u32 = u32::MAX;
+
+/// Unused entries of a pool, or of the table of threads, that follow each other.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct FreeRun {
+    pub first: u32,
+    pub count: u32,
+}
 
 /// The start of every entry.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

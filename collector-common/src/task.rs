@@ -154,14 +154,6 @@ pub struct KernelCounts {
     pub major_faults: u64,
 }
 
-/// A run of unused entries of `THREADS`.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct FreeSlots {
-    pub first: u32,
-    pub count: u32,
-}
-
 /// A byte for each of a run of entries of `THREADS`, which is not 0 while the entry is in use.
 pub type LiveSlots = [u8; LIVE_RUN as usize];
 pub const LIVE_RUN: u32 = 4096;

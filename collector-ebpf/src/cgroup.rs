@@ -5,12 +5,12 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{CGROUP_V1, CgroupName, Identity, Layout, MAX_CGROUP_DEPTH, message};
+use procfreq_common::{CGROUP_V1, CgroupName, Identity, Layout, MAX_CGROUP_DEPTH, Thread, message};
 
+use crate::growing;
 use crate::maps::{NAMED, config, load};
 use crate::messages::{can_name, read_name, send};
 use crate::task::{Address, Fields, Object, Task, peek};
-use crate::threads;
 
 #[inline(always)]
 fn has_cgroups() -> bool {
@@ -58,7 +58,7 @@ pub fn describe(who: &mut Identity, task: Task) {
 /// For a thread whose cgroups the loader cannot name, because the ring was full.
 #[inline(always)]
 pub fn name_again(slot: u32) -> u32 {
-    if let Some(thread) = threads::at(slot).filter(|_| has_cgroups()) {
+    if let Some(thread) = growing::at::<Thread>(slot).filter(|_| has_cgroups()) {
         let task = Address(load(&thread.key));
         name_path(node_of(unified(task).0), 0, 1);
         if config!(cpu_cgroup_v1) != 0 {

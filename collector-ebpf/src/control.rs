@@ -3,11 +3,14 @@
 use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use procfreq_common::{Method, Op, SLEEPER_BITS, Sighting, Stamp, left};
+use procfreq_common::{
+    CpuRow, Edge, Method, Op, SLEEPER_BITS, Sighting, Stamp, Thread, left, pool,
+};
 
-use crate::maps::{SLEEPERS, chunks_taken, config, cpu, cpu_id, load, now, shared, store};
+use crate::maps::{SLEEPERS, chunks_left, config, cpu, cpu_id, given, load, now, shared, store};
 use crate::task::{Address, Fields, Object, Task, peek, upid_offset};
-use crate::{cgroup, counters, probe, quota, sleep, slice, threads, waits};
+use crate::threads::Inheritance;
+use crate::{cgroup, counters, growing, probe, quota, sleep, slice, threads, waits};
 
 /// Never attached: the loader runs it on a CPU of its choice. [`Op`] says what it does.
 /// aya's macro would drop the return value.
@@ -18,11 +21,14 @@ extern "C" fn control(ctx: *mut core::ffi::c_void) -> u32 {
     let op: u64 = ctx.arg(0);
     match op {
         _ if op == Op::Introduce as u64 => introduce(),
-        _ if op == Op::Cut as u64 => cut(ctx.arg(1)),
+        _ if op == Op::Cut as u64 => cut(ctx.arg(1), [ctx.arg(2), ctx.arg(3)]),
         _ if op == Op::Flush as u64 => flush(&ctx, ctx.arg(1)),
         _ if op == Op::TimeMultiplies as u64 && is_probing() => probe::time_multiplies() as u32,
         _ if op == Op::TimeAdditions as u64 && is_probing() => probe::time_additions() as u32,
-        _ if op == Op::Inspect as u64 => inspect(ctx.arg(1), Stamp(ctx.arg(2)), Stamp(ctx.arg(3))),
+        _ if op == Op::Inspect as u64 => match growing::at::<Thread>(ctx.arg(1)) {
+            Some(thread) => inspect(thread, ctx.arg(2), ctx.arg(3)),
+            None => 0,
+        },
         _ if op == Op::NameCgroups as u64 => cgroup::name_again(ctx.arg(1)),
         _ if op == Op::NewTree as u64 => new_tree(),
         _ => 0,
@@ -59,14 +65,14 @@ fn new_tree() -> u32 {
 }
 
 #[inline(always)]
-fn cut(step: u64) -> u32 {
+fn cut(step: u64, chunks: [i64; pool::COUNT]) -> u32 {
     // SAFETY: the helper has no preconditions.
     let boot = unsafe { bpf_ktime_get_boot_ns() };
     store(&mut shared().grid.step, step);
     let now = now();
     store(&mut shared().grid.start, now);
     store(&mut shared().suspended, boot.saturating_sub(now));
-    chunks_taken().iter_mut().for_each(|count| store(count, 0));
+    chunks_left().iter_mut().zip(chunks).for_each(|(left, count)| store(left, count));
     0
 }
 
@@ -79,6 +85,8 @@ fn flush(ctx: &RawTracePointContext, multiply_latency: u64) -> u32 {
     if cpu.grid.start == 0 {
         debug!(ctx, "observing CPU {}", cpu_id());
         let task = Task::current();
+        growing::stock_up::<CpuRow>();
+        growing::stock_up::<Edge>();
         crate::pools::close_all(cpu);
         cpu.is_idle = task.is_idle().into();
         waits::begin_turn(cpu, task, now);
@@ -96,17 +104,20 @@ fn flush(ctx: &RawTracePointContext, multiply_latency: u64) -> u32 {
     (load(&cpu.grid.start) == load(&shared().grid.start)).into()
 }
 
-#[inline(always)]
-fn inspect(slot: u32, left: Stamp, woken: Stamp) -> u32 {
-    let Some(thread) = threads::at(slot).filter(|_| config!(may_probe) != 0) else { return 0 };
+/// `left` and `woken` are the [`Stamp`]s that the loader has seen.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn inspect(thread: *mut Thread, left: u64, woken: u64) -> u32 {
+    let Some(thread) = given(thread).filter(|_| config!(may_probe) != 0) else { return 0 };
     let task = Address(load(&thread.key));
     // The task first: a new wakeup stamps the entry before it changes the state.
     let found = match task.get::<u32>(config!(layout.task_state)) {
         0 => Sighting::runnable(quota::throttled_so_far(thread, task)).0,
         _ => sleep::cause_at(task, load(&thread.restartable)).0 as u32,
     };
-    let is_unchanged =
-        load(&thread.key) != 0 && load(&thread.spell.left) == left && load(&thread.woken) == woken;
+    let is_unchanged = load(&thread.key) != 0
+        && load(&thread.spell.left.0) == left
+        && load(&thread.woken.0) == woken;
     if is_unchanged { found } else { 0 }
 }
 
@@ -137,12 +148,12 @@ extern "C" fn seed(ctx: &IterContext) -> i32 {
     if state != Task::DEAD
         && (state != left::ASLEEP || is_chosen(task.pid()))
         && threads::find(task).is_none()
-        && let Some(thread) = threads::adopt(task, None, now)
+        && let Some(thread) = threads::adopt(task, Inheritance::default(), now)
     {
         // The task may have moved on meanwhile. If it did so after the entry was made, it has
         // written its own spell.
         match task.state() {
-            Task::DEAD => threads::forget(task),
+            Task::DEAD => threads::forget(task, thread),
             state if load(&thread.spell.left) == Stamp::NONE => {
                 store(&mut thread.spell.left, Stamp::new(now, state))
             }

@@ -22,6 +22,10 @@ const TAIL_AFTER_TIMER: u64 = 5_000;
 const TAIL_AFTER_CALL: u64 = 2_000;
 const TAIL_AFTER_SOFTIRQ: u64 = 500;
 
+/// In an epoch, a CPU times this many local packets' soft interrupts, and then one in so many.
+const TIMED_PACKETS: u64 = 4096;
+const PACKETS_PER_SAMPLE: u64 = 8;
+
 /// What this CPU is doing, as a tag of `Spell::woken`.
 #[inline(always)]
 pub fn waker(cpu: &CpuState) -> u64 {
@@ -106,30 +110,57 @@ fn irq_handler_exit(_: BtfTracePointContext) {
 /// Soft interrupts are timed on a clock that stands still during hard ones.
 #[btf_tracepoint(function = "softirq_entry")]
 fn softirq_entry(ctx: BtfTracePointContext) {
-    let Some(cpu) = cpu() else { return };
-    let (vector, now): (u32, _) = (ctx.arg(0), now());
+    let (vector, Some(cpu)): (u32, _) = (ctx.arg(0), cpu()) else { return };
+    let is_timer = matches!(vector, TIMER_SOFTIRQ | HRTIMER_SOFTIRQ);
     cpu.softirq_origin = match vector {
-        _ if now < cpu.tail_until => softirq::INTERRUPT,
         // These release packets that were queued or have to be sent again.
-        TIMER_SOFTIRQ | HRTIMER_SOFTIRQ | NET_TX_SOFTIRQ => softirq::INTERRUPT,
+        _ if is_timer || vector == NET_TX_SOFTIRQ || is_in_tail(cpu) => softirq::INTERRUPT,
         NET_RX_SOFTIRQ => softirq::LOCAL_PACKET,
         _ => softirq::OTHER,
     };
-    let is_timer = matches!(vector, TIMER_SOFTIRQ | HRTIMER_SOFTIRQ);
-    cpu.in_softirq = Stamp::new(
-        now - load(&cpu.totals.irq),
-        if is_timer { woken_by::TIMER } else { woken_by::IRQ },
-    );
+    cpu.softirq_weight = if cpu.softirq_origin == softirq::LOCAL_PACKET { weigh(cpu) } else { 1 };
+    let began = if cpu.softirq_weight != 0 { now() - load(&cpu.totals.irq) } else { 0 };
+    cpu.in_softirq = Stamp::new(began, if is_timer { woken_by::TIMER } else { woken_by::IRQ });
 }
 
 #[btf_tracepoint(function = "softirq_exit")]
 fn softirq_exit(_: BtfTracePointContext) {
     let Some(cpu) = cpu().filter(|cpu| cpu.in_softirq != Stamp::NONE) else { return };
-    let (began, now) = (core::mem::take(&mut cpu.in_softirq).time(), now());
-    cpu.totals.softirq += (now - load(&cpu.totals.irq)).saturating_sub(began);
+    let began = core::mem::take(&mut cpu.in_softirq).time();
     // A device can also interrupt a soft interrupt, and raise the next.
-    if cpu.softirq_origin == softirq::INTERRUPT || now < cpu.tail_until {
-        cpu.tail_until = now + TAIL_AFTER_SOFTIRQ;
+    let has_tail = cpu.softirq_origin == softirq::INTERRUPT || is_in_tail(cpu);
+    if has_tail || cpu.softirq_weight != 0 {
+        let now = now();
+        cpu.totals.softirq +=
+            (now - load(&cpu.totals.irq)).saturating_sub(began) * cpu.softirq_weight;
+        if has_tail {
+            cpu.tail_until = now + TAIL_AFTER_SOFTIRQ;
+        }
+    }
+}
+
+/// Whether an interrupt has only just ended. It reads the clock only until that has become false.
+#[inline(always)]
+fn is_in_tail(cpu: &mut CpuState) -> bool {
+    let until = load(&cpu.tail_until);
+    let is_in_tail = until > cpu.tail_passed && now() < until;
+    if !is_in_tail {
+        cpu.tail_passed = until;
+    }
+    is_in_tail
+}
+
+/// How many local packets' soft interrupts this one stands for. The two readings of the clock
+/// would cost a loopback connection 2 % of its speed, so a flood of them is sampled.
+#[inline(always)]
+fn weigh(cpu: &mut CpuState) -> u64 {
+    cpu.local_packets += 1;
+    // The golden ratio spreads the samples evenly, and keeps step with no pattern of packets.
+    let is_sampled =
+        cpu.local_packets.wrapping_mul(0x9e37_79b9_7f4a_7c15) < u64::MAX / PACKETS_PER_SAMPLE;
+    match cpu.local_packets <= TIMED_PACKETS {
+        true => 1,
+        false => u64::from(is_sampled) * PACKETS_PER_SAMPLE,
     }
 }
 

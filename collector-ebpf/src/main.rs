@@ -1,7 +1,7 @@
 //! procfreq's eBPF programs. They add to per-CPU tables, and do nothing else.
 //!
 //! A function marked `no_mangle` is a global one: the verifier checks it once, by itself, instead of
-//! at every call. It can take only scalars, so it finds its own way to the maps.
+//! at every call. It takes scalars, and raw pointers that it must check for null.
 #![no_std]
 #![no_main]
 // The BPF target has an atomic addition, but `core::sync::atomic` does not offer it there.
@@ -11,6 +11,7 @@
 mod cgroup;
 mod control;
 mod counters;
+mod growing;
 mod interrupts;
 mod maps;
 mod messages;

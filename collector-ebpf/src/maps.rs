@@ -2,10 +2,10 @@
 
 use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf, Stack};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use procfreq_common::{
-    Buckets, CONFIG_MARK, CallKinds, CpuRow, CpuState, Edge, EventCounts, FreeSlots, Histogram,
-    Holders, LiveSlots, Shared, Sleepers, Thread, Turns, ZoneKey, ZoneSums, ZonedThread, pool,
+    Buckets, CONFIG_MARK, CallKinds, CpuRow, CpuState, EventCounts, Histogram, Holders, LiveSlots,
+    Shared, Sleepers, Turns, ZoneKey, ZoneSums, ZonedThread, pool,
 };
 
 /// These must be read with [`load`], because the loader replaces the values.
@@ -57,35 +57,20 @@ static mut SHARED: Shared = unsafe { core::mem::zeroed() };
 #[map]
 static CPUS: PerCpuArray<CpuState> = PerCpuArray::with_max_entries(1, 0);
 
-/// An array, because the verifier inlines its lookup. A call is what costs most in a probe.
-#[map]
-pub static THREADS: Array<Thread> = Array::with_max_entries(1, 0);
 /// From a task's address to its slot in `THREADS`.
 #[map]
 pub static SLOTS: HashMap<u64, u32> = HashMap::with_max_entries(1, 0);
 /// A global, which needs no lookup at all.
 #[unsafe(no_mangle)]
 static mut SLOT_HINTS: [u32; 1 << 15] = [0; _];
-/// A stack, so that the slots in use stay at the start of `THREADS`.
-#[map]
-pub static FREE_SLOTS: Stack<FreeSlots> = Stack::with_max_entries(1, 0);
 
 /// Tells the loader which entries of `THREADS` are worth reading.
 #[map]
 pub static LIVE_SLOTS: Array<LiveSlots> = Array::with_max_entries(1, 0);
 
-/// The two pools, and the numbers of their free chunks.
-#[map]
-pub static ROWS: Array<CpuRow> = Array::with_max_entries(1, 0);
-#[map]
-pub static EDGES: Array<Edge> = Array::with_max_entries(1, 0);
-#[map]
-pub static FREE_ROWS: Stack<u32> = Stack::with_max_entries(1, 0);
-#[map]
-pub static FREE_EDGES: Stack<u32> = Stack::with_max_entries(1, 0);
-/// About how many chunks of each pool have been taken since the last cut.
+/// About how many more chunks of each pool may be taken before the loader is woken.
 #[unsafe(no_mangle)]
-static mut CHUNKS_TAKEN: [u64; pool::COUNT] = [0; _];
+static mut CHUNKS_LEFT: [i64; pool::COUNT] = [0; _];
 #[map]
 pub static BUCKETS: PerCpuArray<Buckets> = PerCpuArray::with_max_entries(1, 0);
 /// Beside `ROWS`, so that they take no memory unless they are asked for.
@@ -130,9 +115,9 @@ pub fn slot_hint(tid: u32) -> &'static mut u32 {
 
 /// Other CPUs use it too.
 #[inline(always)]
-pub fn chunks_taken() -> &'static mut [u64; pool::COUNT] {
+pub fn chunks_left() -> &'static mut [i64; pool::COUNT] {
     // SAFETY: the map lives as long as the program.
-    unsafe { (&raw mut CHUNKS_TAKEN).as_mut_unchecked() }
+    unsafe { (&raw mut CHUNKS_LEFT).as_mut_unchecked() }
 }
 
 /// This CPU's state.
@@ -147,6 +132,24 @@ pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: an entry stays valid until the program returns. Each field has one writer at a time,
     // and no reference is held as an argument across a call that looks the same entry up.
     found.map(|entry| unsafe { &mut *entry })
+}
+
+/// What a global function was given a pointer to.
+#[inline(always)]
+pub fn given<T>(pointer: *mut T) -> Option<&'static mut T> {
+    // SAFETY: the verifier checks that it is null or valid until the function returns.
+    unsafe { pointer.as_mut() }
+}
+
+/// All zeros, to make an entry from. The stack is too small for one.
+#[inline(always)]
+pub fn blank<T: bytemuck::Pod>() -> &'static T {
+    // A mangled name would hold a hash of the checkout's path, and the object would not reproduce.
+    #[unsafe(no_mangle)]
+    static BLANK: [u64; size_of::<CpuRow>() / 8] = [0; _];
+    const { assert!(size_of::<T>() <= size_of::<CpuRow>() && align_of::<T>() <= 8) };
+    // SAFETY: it is large enough and aligned, and all zeros are a value of a `Pod`.
+    unsafe { &*BLANK.as_ptr().cast() }
 }
 
 /// A read that happens, and in the order written.
@@ -170,6 +173,13 @@ pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: it changes nothing. With no instruction at all, the kernel would refuse the line table.
     unsafe { core::arch::asm!("{0} += 0", inout(reg) value, options(nostack)) };
     value
+}
+
+/// `0..end`, for a loop that the compiler must not unroll. The time that a program takes to load
+/// follows its length.
+#[inline(always)]
+pub fn rolled(end: u64) -> core::ops::Range<u64> {
+    0..opaque(end)
 }
 
 /// Copies word by word. A plain assignment would call `memcpy`, which copies byte by byte.

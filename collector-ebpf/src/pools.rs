@@ -1,64 +1,47 @@
 //! Finds and opens entries in the pools of rows and of edges.
 
-use aya_ebpf::maps::{Array, Stack};
 use procfreq_common::{BUCKETS, CHUNK, CpuRow, CpuState, Cursor, Edge, Head, NO_ENTRY, lost, pool};
 
-use crate::maps::{self, chunks_taken, clear, config, cpu_id, entry, load, opaque, store};
+use crate::growing::{self, Growing};
+use crate::maps::{self, chunks_left, clear, cpu_id, entry, load, opaque, store};
 use crate::messages;
 
 /// The entries of one bucket that are looked at. Past them, a key gets a second entry.
-const MAX_CHAIN: usize = 8;
+const MAX_CHAIN: u64 = 8;
 
-pub trait Entry: bytemuck::Pod {
+pub trait Entry: Growing {
     const POOL: usize;
     /// What is counted if the pool is full.
     const LOSS: usize;
-    fn maps() -> (&'static Array<Self>, &'static Stack<u32>);
-    fn chunks_before_cut() -> u64;
     fn head(&mut self) -> &mut Head;
+
+    /// Itself, if it is open on this CPU and has this key.
+    #[inline(always)]
+    fn if_open(&mut self, key: u64, row: u32, cpu: &CpuState) -> Option<&mut Self> {
+        let head = self.head();
+        let is_same_row = Self::POOL == pool::ROWS || head.row == row;
+        (head.owner == cpu.owner && head.key == key && is_same_row).then_some(self)
+    }
 }
 
-macro_rules! pooled {
-    ($entry:ty, $index:literal == $pool:expr, $loss:expr, $array:ident, $free:ident) => {
-        impl Entry for $entry {
-            const POOL: usize = {
-                assert!($index == $pool);
-                $pool
-            };
-            const LOSS: usize = $loss;
+impl Entry for CpuRow {
+    const POOL: usize = pool::ROWS;
+    const LOSS: usize = lost::ROWS_FULL;
 
-            #[inline(always)]
-            fn maps() -> (&'static Array<Self>, &'static Stack<u32>) {
-                (&maps::$array, &maps::$free)
-            }
-
-            #[inline(always)]
-            fn chunks_before_cut() -> u64 {
-                config!(chunks_before_cut[$index])
-            }
-
-            #[inline(always)]
-            fn head(&mut self) -> &mut Head {
-                &mut self.head
-            }
-        }
-    };
-}
-pooled!(CpuRow, 0 == pool::ROWS, lost::ROWS_FULL, ROWS, FREE_ROWS);
-pooled!(Edge, 1 == pool::EDGES, lost::WAITS_FULL, EDGES, FREE_EDGES);
-
-#[inline(always)]
-pub fn at<E: Entry>(index: u32) -> Option<&'static mut E> {
-    entry(E::maps().0.get_ptr_mut(index))
+    #[inline(always)]
+    fn head(&mut self) -> &mut Head {
+        &mut self.head
+    }
 }
 
-/// The entry at `index`, if it is open on this CPU and has this key.
-#[inline(always)]
-pub fn open_at<E: Entry>(index: u32, key: u64, row: u32, cpu: &CpuState) -> Option<&'static mut E> {
-    let found = at::<E>(index)?;
-    let head = found.head();
-    let is_same_row = E::POOL == pool::ROWS || head.row == row;
-    (head.owner == cpu.owner && head.key == key && is_same_row).then_some(found)
+impl Entry for Edge {
+    const POOL: usize = pool::EDGES;
+    const LOSS: usize = lost::WAITS_FULL;
+
+    #[inline(always)]
+    fn head(&mut self) -> &mut Head {
+        &mut self.head
+    }
 }
 
 /// The index of this CPU's newest entry with the hash value of a key.
@@ -72,8 +55,8 @@ pub fn bucket<E: Entry>(key: u64, row: u32) -> Option<&'static mut u32> {
 #[inline(always)]
 pub fn find<E: Entry>(key: u64, row: u32, cpu: &CpuState) -> u32 {
     let Some(&mut mut index) = bucket::<E>(key, row) else { return NO_ENTRY };
-    for _ in 0..MAX_CHAIN {
-        let Some(head) = at::<E>(index).map(E::head) else { break };
+    for _ in maps::rolled(MAX_CHAIN) {
+        let Some(head) = growing::at::<E>(index).map(E::head) else { break };
         if head.owner != cpu.owner {
             break;
         }
@@ -95,11 +78,12 @@ pub fn open<E: Entry>(
     fill: impl FnOnce(&mut E, u32),
 ) -> u32 {
     let cursor = cpu.cursors[E::POOL];
-    let index = match cursor.serial() % CHUNK {
-        0 => take_chunk::<E>(),
-        _ => cursor.index() + 1,
-    };
-    let (Some(new), Some(bucket)) = (at::<E>(index), bucket::<E>(key, row)) else {
+    let needs_chunk = cursor.serial().is_multiple_of(CHUNK);
+    let index = if needs_chunk { take_chunk::<E>() } else { cursor.index() + 1 };
+    let (Some(bucket), Some(new)) = (bucket::<E>(key, row), growing::make::<E>(index)) else {
+        if needs_chunk && index != NO_ENTRY {
+            growing::release::<E>(index, CHUNK);
+        }
         cpu.totals.lost[E::LOSS] += 1;
         return NO_ENTRY;
     };
@@ -115,15 +99,14 @@ pub fn open<E: Entry>(
 /// The first index of a free chunk, or [`NO_ENTRY`].
 #[inline(always)]
 fn take_chunk<E: Entry>() -> u32 {
-    let Ok(Some(chunk)) = E::maps().1.pop() else { return NO_ENTRY };
-    // CPUs can lose each other's additions, but no number is skipped.
-    let taken = load(&chunks_taken()[E::POOL]) + 1;
-    store(&mut chunks_taken()[E::POOL], taken);
+    // CPUs can lose each other's subtractions, but no number is skipped.
+    let left = load(&chunks_left()[E::POOL]) - 1;
+    store(&mut chunks_left()[E::POOL], left);
     // Wake the loader while most of the pool is still free for a burst, and again now and then.
-    if taken >= E::chunks_before_cut() && (taken - E::chunks_before_cut()).is_multiple_of(16) {
+    if left <= 0 && left & 15 == 0 {
         messages::ask_for_cut();
     }
-    chunk * CHUNK
+    growing::take::<E>(CHUNK)
 }
 
 /// Closes all of this CPU's entries.

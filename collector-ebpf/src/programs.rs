@@ -8,7 +8,7 @@ use procfreq_common::{
     Layout, MAX_COMMAND_LINE, MAX_JAVA_COMMAND_LINE, PROGRAM_ID, ProgramHead, Thread, message,
 };
 
-use crate::maps::{NAMED, config, now, opaque, store};
+use crate::maps::{NAMED, config, given, now, opaque, store};
 use crate::messages::{can_name, read_name, send};
 use crate::task::{Address, Fields, PF_KTHREAD, Task, peek};
 use crate::threads;
@@ -41,10 +41,10 @@ pub fn describe(thread: &mut Thread, task: Task) {
         return;
     }
     if task.flags() & PF_WQ_WORKER != 0 {
-        name_work(thread.slot.into());
+        name_work(thread);
     } else if thread.exec_id != task.exec_id() + 1 && task.flags() & PF_KTHREAD == 0 {
         // A kernel thread can borrow a process's memory, but does not run its program.
-        name_program(thread.slot.into(), task.exec_id());
+        name_program(thread, task.exec_id());
     }
 }
 
@@ -62,8 +62,8 @@ fn id_from(words: [u64; 3]) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn name_program(slot: u64, exec_id: u64) -> u64 {
-    let Some(thread) = threads::at(slot as u32).filter(|_| can_name()) else { return 0 };
+extern "C" fn name_program(thread: *mut Thread, exec_id: u64) -> u64 {
+    let Some(thread) = given(thread).filter(|_| can_name()) else { return 0 };
     let memory: Address = current().get(config!(layout.program.task_mm));
     // A task has no command line in the middle of its exec or exit.
     if memory.0 == 0 {
@@ -127,9 +127,9 @@ fn send_sized<const N: usize>(id: u64, name: u64, line: u64, length: u64) -> boo
 /// A kernel worker's program is the queue whose work it did last.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn name_work(slot: u64) -> u64 {
+extern "C" fn name_work(thread: *mut Thread) -> u64 {
     let is_known = can_name() && config!(layout.program.task_kthread) != Layout::ABSENT;
-    let Some(thread) = threads::at(slot as u32).filter(|_| is_known) else { return 0 };
+    let Some(thread) = given(thread).filter(|_| is_known) else { return 0 };
     let kthread: Address = current().get(config!(layout.program.task_kthread));
     let name = kthread.get::<u64>(config!(layout.program.kthread_data))
         + config!(layout.program.worker_desc);

@@ -3,54 +3,47 @@
 use procfreq_common::{CpuRow, CpuState, Held, NO_ENTRY, Thread, pool};
 
 use crate::maps::{
-    EVENT_COUNTS, HISTOGRAMS, HOLDERS, clear, config, copy, cpu, entry, opaque, store,
+    EVENT_COUNTS, HISTOGRAMS, HOLDERS, clear, config, copy, cpu, entry, given, opaque, store,
 };
+use crate::pools::Entry;
 use crate::task::Task;
-use crate::{pools, programs, threads};
+use crate::{growing, pools, programs, threads};
 
 /// The row that the thread last added to, if that is still open on this CPU.
 #[inline(always)]
 pub fn of(thread: &Thread, cpu: &CpuState) -> Option<&'static mut CpuRow> {
-    pools::open_at(thread.row, thread.token, 0, cpu)
+    growing::at::<CpuRow>(thread.row)?.if_open(thread.token, 0, cpu)
 }
 
-/// The same, if the thread can go on adding to it.
+/// The same, if that takes no call and the thread can go on adding to it.
 #[inline(always)]
-pub fn current(thread: &Thread, task: Task, cpu: &CpuState) -> Option<&'static mut CpuRow> {
-    if threads::has_changed(thread, task) { None } else { of(thread, cpu) }
+pub fn usual(thread: &Thread, task: Task, cpu: &CpuState) -> Option<&'static mut CpuRow> {
+    if threads::has_changed(thread, task) {
+        return None;
+    }
+    growing::in_array::<CpuRow>(thread.row)?.if_open(thread.token, 0, cpu)
 }
 
 /// Points the current thread's entry at an open row on this CPU, or at none if the pool is full.
-///
-/// The steps do not call each other: all frames of a chain of calls share 512 bytes of stack.
-#[inline(always)]
-pub fn find_row(now: u64) {
-    let slot_after = look_for_row(now);
-    if slot_after != 0 {
-        threads::refresh_current(slot_after - 1, now);
-        open_row(slot_after - 1);
-    }
-}
-
-/// Returns one more than the thread's slot if it needs a new row, and otherwise 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn look_for_row(now: u64) -> u64 {
-    let task = Task::current();
-    let Some(cpu) = cpu() else { return 0 };
-    let found = threads::find(task).or_else(|| threads::enter(task, None, None));
-    let Some(thread) = found else { return 0 };
+pub extern "C" fn find_row(thread: *mut Thread, now: u64) -> u64 {
+    let (task, Some(cpu), Some(thread)) = (Task::current(), cpu(), given(thread)) else { return 0 };
     if threads::has_changed(thread, task) || thread.who.seen_at == 0 {
         threads::renew_token(thread, now);
     }
     thread.row = pools::find::<CpuRow>(thread.token, 0, cpu);
-    if thread.row == NO_ENTRY { u64::from(thread.slot) + 1 } else { 0 }
+    if thread.row == NO_ENTRY {
+        threads::refresh_current(thread, now);
+        open_row(thread);
+    }
+    0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn open_row(slot: u64) -> u64 {
-    let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
+extern "C" fn open_row(thread: *mut Thread) -> u64 {
+    let (Some(cpu), Some(thread)) = (cpu(), given(thread)) else { return 0 };
     programs::describe(thread, Task::current());
     thread.row = pools::open(thread.token, 0, cpu, |row: &mut CpuRow, index| {
         clear_beside(index);
@@ -87,14 +80,14 @@ fn clear_beside(index: u32) {
 /// `until`. Notes the gap that `until` lies in.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn mark(index: u64, from: u64, since: u64, until: u64) -> u64 {
+pub extern "C" fn mark(row: *mut CpuRow, from: u64, since: u64, until: u64) -> u64 {
     let Some(cpu) = cpu() else { return 0 };
     let end = count_before(until) as u64;
     let before = end.checked_sub(1).map_or(0, |last| cpu.grid.instant(last));
     store(&mut cpu.gap[0], before);
     store(&mut cpu.gap[1], cpu.grid.instant(end));
     if from <= before {
-        set_marks(index, count_before(from) as u64, count_before(since) as u64, end);
+        set_marks(row, count_before(from) as u64, count_before(since) as u64, end);
     }
     0
 }
@@ -107,8 +100,8 @@ extern "C" fn count_before(time: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn set_marks(index: u64, first: u64, first_run: u64, end: u64) -> u64 {
-    let (Some(cpu), Some(row)) = (cpu(), pools::at::<CpuRow>(index as u32)) else { return 0 };
+extern "C" fn set_marks(row: *mut CpuRow, first: u64, first_run: u64, end: u64) -> u64 {
+    let (Some(cpu), Some(row)) = (cpu(), given(row)) else { return 0 };
     row.marks.set(first, end);
     if first_run < end
         && let Some(holders) = entry(HOLDERS.get_ptr_mut(cpu.holders_index()))
@@ -124,14 +117,17 @@ extern "C" fn set_marks(index: u64, first: u64, first_run: u64, end: u64) -> u64
 #[inline(never)]
 pub extern "C" fn retire(now: u64) -> u64 {
     let (task, Some(cpu)) = (Task::current(), cpu()) else { return 0 };
+    let Some(thread) = threads::of_current(task) else { return 0 };
     // No flush comes to a CPU that is not observed, so there each exit has an epoch to itself.
     if cpu.grid.start == 0 {
         pools::close_all(cpu);
-        find_row(now);
+        find_row(thread, now);
     }
-    let Some(thread) = threads::find(task) else { return 0 };
+    // A short life's only row has just been opened.
+    if thread.who.seen_at < now {
+        threads::refresh_current(thread, now);
+    }
     if let Some(row) = of(thread, cpu) {
-        threads::refresh_current(thread.slot.into(), now);
         copy(&mut row.who, &thread.who);
         (row.group_exiting, row.exit_status) = (task.is_group_exiting().into(), task.exit_status());
         store(&mut row.exited_at, now);
@@ -139,6 +135,6 @@ pub extern "C" fn retire(now: u64) -> u64 {
     if cpu.grid.start == 0 {
         pools::close_all(cpu);
     }
-    threads::forget(task);
+    threads::forget(task, thread);
     0
 }

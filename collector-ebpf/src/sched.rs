@@ -3,10 +3,11 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{BEFORE_THE_START, MIN_SLEEP, Stamp, left, reason};
+use procfreq_common::{BEFORE_THE_START, MIN_SLEEP, Stamp, left};
 
 use crate::maps::{config, cpu, load, now, shared, store};
 use crate::task::{Object, Task};
+use crate::threads::Inheritance;
 use crate::{interrupts, programs, quota, rows, sleep, slice, threads, waits};
 
 #[inline(always)]
@@ -49,42 +50,42 @@ fn sched_waking(ctx: BtfTracePointContext) {
         Some(thread) => thread,
         None if task.is_idle() => return,
         None => {
-            let Some(thread) = threads::adopt(task, None, now) else { return };
+            let Some(thread) = threads::adopt(task, Inheritance::default(), now) else { return };
             store(&mut thread.spell.left, Stamp::new(BEFORE_THE_START, left::ASLEEP));
             thread
         }
     };
-    let (tag, left) = (interrupts::waker(cpu), load(&thread.spell.left));
-    if left != Stamp::NONE && thread.spell.arrived == 0 && now >= left.time() + MIN_SLEEP {
-        quota::note_wakeup(thread, task);
-        let cause = sleep::cause(task.0, sleep::registers(task), thread.restartable);
-        if cause.reason() != reason::STOPPED {
-            thread.restartable = cause;
-        }
-        store(&mut thread.spell.cause, cause);
-        // Read back from a map, the address is a plain number, which a global function can take.
-        store(&mut cpu.scratch, ctx.as_ptr() as u64);
-        sleep::name_waker(thread.slot.into(), tag, load(&cpu.scratch));
+    let (woken, left) = (Stamp::new(now, interrupts::waker(cpu)), load(&thread.spell.left));
+    if left == Stamp::NONE || thread.spell.arrived != 0 || now < left.time() + MIN_SLEEP {
+        return store(&mut thread.woken, woken);
     }
-    store(&mut thread.woken, Stamp::new(now, tag));
+    quota::note_wakeup(thread, task);
+    let slot = thread.slot;
+    let cause = sleep::cause(task.0, sleep::registers(task), thread.restartable);
+    // Read back from a map, the address is a plain number, which a global function can take.
+    store(&mut cpu.scratch, ctx.as_ptr() as u64);
+    sleep::end_long_sleep(slot, cause.0, woken.0, load(&cpu.scratch));
 }
 
 /// Runs in the parent, before the new task can run.
 #[btf_tracepoint(function = "sched_wakeup_new")]
 fn sched_wakeup_new(ctx: BtfTracePointContext) {
     let (child, current, now) = (task_at(&ctx, 0), Task::current(), now());
-    let mut parent = threads::find(current);
-    if let Some(parent) = &mut parent {
-        programs::describe(parent, current);
-    }
     // An earlier task at this address must not pass for the new one, should its entry be left.
-    threads::forget(child);
-    if let Some(thread) = threads::adopt(child, parent.as_deref(), now) {
+    if let Some(earlier) = threads::find(child) {
+        threads::forget(child, earlier);
+    }
+    let mut inherited = Inheritance::default();
+    if let Some(parent) = threads::find(current) {
+        programs::describe(parent, current);
+        inherited = Inheritance::of(parent);
+    }
+    let loader = load(&shared().loader);
+    if current.tgid() == loader && child.tgid() != loader {
+        inherited.tree = load(&shared().tree) as u32;
+    }
+    if let Some(thread) = threads::adopt(child, inherited, now) {
         quota::note_wakeup(thread, child);
-        let loader = load(&shared().loader);
-        if current.tgid() == loader && child.tgid() != loader {
-            thread.who.tree = load(&shared().tree) as u32;
-        }
         store(&mut thread.spell.left, Stamp::new(now, left::RUNNABLE));
     }
 }

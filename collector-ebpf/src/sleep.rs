@@ -5,10 +5,12 @@
 
 use aya_ebpf::helpers::generated::bpf_task_pt_regs;
 use procfreq_common::{
-    CALLS_PER_TABLE, Call, Cause, CpuState, Stamp, call_kind, ended_by, reason, softirq, woken_by,
+    CALLS_PER_TABLE, Call, Cause, CpuState, Stamp, Thread, call_kind, ended_by, reason, softirq,
+    woken_by,
 };
 
-use crate::maps::{CALL_KINDS, config, has_flag, load, shared};
+use crate::growing;
+use crate::maps::{CALL_KINDS, config, cpu, has_flag, load, shared, store};
 use crate::task::{Address, Fields, Object, PF_KTHREAD, TASK_UNINTERRUPTIBLE, Task, peek};
 
 // From include/linux/sched.h.
@@ -131,25 +133,27 @@ fn file_type<F: Fields + Default>(task: F, descriptor: u32) -> u16 {
     inode.get::<u16>(config!(layout.sleep.inode_mode)) & S_IFMT
 }
 
-/// What ends a sleep that is being ended on this CPU: the part of a [`Cause`] that [`cause`] leaves
-/// empty. `frame` is an address on the stack in use.
+/// Notes that a long sleep with this `cause` is being ended on this CPU, and by what. `woken` is a
+/// [`Stamp`], and `frame` an address on the stack in use.
 ///
 /// The current task is named only if this is its own doing, and not an interrupt that landed on it.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn name_waker(slot: u64, tag: u64, frame: u64) -> u64 {
-    let (Some(cpu), Some(thread)) = (crate::maps::cpu(), crate::threads::at(slot as u32)) else {
-        return 0;
-    };
-    let task = Task::current();
-    let ending = match tag {
+pub extern "C" fn end_long_sleep(slot: u32, cause: u64, woken: u64, frame: u64) -> u64 {
+    let (task, Some(cpu), cause) = (Task::current(), cpu(), Cause(cause)) else { return 0 };
+    let ending = match Stamp(woken).tag() {
         woken_by::TIMER => Cause::new(0, 0, ended_by::TIMER, 0),
-        _ if is_own_doing(task, cpu, frame, thread.spell.cause) => {
+        _ if is_own_doing(task, cpu, frame, cause) => {
             Cause::new(0, 0, ended_by::TASK, task.id_in_edges())
         }
         _ => Cause::new(0, 0, ended_by::DEVICE, 0),
     };
-    thread.spell.cause.0 |= ending.0;
+    let Some(thread) = growing::at::<Thread>(slot) else { return 0 };
+    if cause.reason() != reason::STOPPED {
+        thread.restartable = cause;
+    }
+    store(&mut thread.spell.cause, Cause(cause.0 | ending.0));
+    store(&mut thread.woken, Stamp(woken));
     0
 }
 

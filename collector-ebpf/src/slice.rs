@@ -5,9 +5,11 @@ use procfreq_common::{
     Stamp, Thread, left,
 };
 
-use crate::maps::{HISTOGRAMS, clear, config, copy, cpu, cpu_id, entry, load, shared, store};
+use crate::maps::{
+    HISTOGRAMS, clear, config, copy, cpu, cpu_id, entry, given, load, shared, store,
+};
 use crate::task::Task;
-use crate::{counters, pools, probe, rows, threads, waits, zones};
+use crate::{counters, growing, pools, probe, rows, threads, waits, zones};
 
 /// What the task does at the end of a slice is a tag of `Spell::left`, or this.
 pub const STAYS: u64 = 3;
@@ -48,7 +50,7 @@ pub fn account_usual(cpu: &mut CpuState, task: Task, now: u64, how: u64) -> Opti
     {
         return None;
     }
-    let row = rows::current(thread, task, cpu)?;
+    let row = rows::usual(thread, task, cpu)?;
     cpu.totals.switches += 1;
     let slice = measure(cpu, 0, now, 0);
     charge(thread, task, row, cpu, &slice, how);
@@ -65,6 +67,7 @@ extern "C" fn pass_cut(start: u64, step: u64) -> u64 {
         cpu.at_cut.in_state[cpu.idle_state as usize] += start.saturating_sub(cpu.idle_since);
     }
     clear(&mut cpu.gap);
+    cpu.local_packets = 0;
     cpu.grid.step = step;
     pools::close_all(cpu);
     store(&mut cpu.grid.start, start);
@@ -72,6 +75,7 @@ extern "C" fn pass_cut(start: u64, step: u64) -> u64 {
 }
 
 /// What is known of a slice before its row is.
+#[repr(C)]
 struct Slice {
     since: u64,
     until: u64,
@@ -103,7 +107,7 @@ extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
         return 1;
     }
     let until = until.max(cpu.totals.until);
-    let slice = measure(cpu, task.cpu_steal(), until, late);
+    let mut slice = measure(cpu, task.cpu_steal(), until, late);
     if task.is_idle() {
         return charge_idle(cpu, &slice);
     }
@@ -113,22 +117,38 @@ extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
     }
     if config!(only_cpus) != 0 {
         let index = rows::common_row(cpu);
-        let Some(row) = pools::at(index) else { return write_off(cpu, &slice) };
+        let Some(row) = growing::at(index) else { return write_off(cpu, &slice) };
         charge_slice(row, cpu, &slice, how);
         charge_clock(row, index, cpu, &slice);
         return charge_events(index);
     }
 
-    let here = cpu.id() as u16;
-    if threads::find(task).is_none_or(|thread| rows::current(thread, task, cpu).is_none()) {
-        rows::find_row(until);
-    }
-    let Some(thread) = threads::find(task) else { return write_off(cpu, &slice) };
+    let Some(thread) = threads::of_current(task) else { return write_off(cpu, &slice) };
+    let row = rows::usual(thread, task, cpu).or_else(|| {
+        rows::find_row(thread, until);
+        growing::at(thread.row)
+    });
+    charge_current(thread, row.map_or(core::ptr::null_mut(), |row| row), &mut slice, how)
+}
+
+/// The general form of [`charge`], for a `row` that can be missing.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn charge_current(
+    thread: *mut Thread,
+    row: *mut CpuRow,
+    slice: *mut Slice,
+    how: u64,
+) -> u64 {
+    let (Some(cpu), Some(thread), Some(slice)) = (cpu(), given(thread), given(slice)) else {
+        return 0;
+    };
+    let (task, here) = (Task::current(), cpu.id() as u16);
     let has_moved = thread.ran_on != 0 && thread.ran_on != here + 1;
     (thread.ran_on, thread.queue) = (here + 1, here);
-    let Some(row) = rows::of(thread, cpu) else {
-        leave(thread, until, how);
-        return write_off(cpu, &slice);
+    let Some(row) = given(row) else {
+        leave(thread, slice.until, how);
+        return write_off(cpu, slice);
     };
     row.amounts.migrations += u64::from(has_moved);
     row.who.priority = task.priority();
@@ -139,10 +159,10 @@ extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
         threads::arrive(thread, task, slice.since);
     }
     if has_zones(thread) {
-        zones::charge_zone_spell(thread.slot.into());
-        cpu.clocked = clock(cpu, &slice);
+        zones::charge_zone_spell(thread);
+        cpu.clocked = clock(cpu, slice);
     }
-    charge(thread, task, row, cpu, &slice, how);
+    charge(thread, task, row, cpu, slice, how);
     if has_zones(thread) {
         zones::charge_zone_slice(thread.slot.into(), how);
     }
@@ -198,7 +218,7 @@ fn charge(
     let active_from = waits::charge_spell(row, thread, cpu, slice.since);
     leave(thread, slice.until, how);
     if active_from <= cpu.gap[0] || slice.until > cpu.gap[1] {
-        rows::mark(thread.row.into(), active_from, slice.since, slice.until);
+        rows::mark(row, active_from, slice.since, slice.until);
     }
     charge_events(thread.row);
 }

@@ -1,79 +1,111 @@
 //! The table of threads.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use procfreq_common::{FreeSlots, LIVE_RUN, NO_ENTRY, Stamp, Thread, lost};
+use procfreq_common::{Identity, LIVE_RUN, NO_ENTRY, Stamp, Thread, lost};
 
-use crate::maps::{
-    FREE_SLOTS, LIVE_SLOTS, SLOTS, THREADS, clear, cpu, entry, load, slot_hint, store,
-};
+use crate::maps::{LIVE_SLOTS, SLOTS, clear, copy, cpu, entry, given, load, slot_hint, store};
 use crate::task::Task;
-use crate::{cgroup, quota};
+use crate::{cgroup, growing, quota};
 
-#[inline(always)]
-pub fn at(slot: u32) -> Option<&'static mut Thread> {
-    entry(THREADS.get_ptr_mut(slot))
-}
-
-/// The task's entry, if its hint is right.
+/// The task's entry, if its hint is right and finding it takes no call.
 #[inline(always)]
 pub fn guess(task: Task) -> Option<&'static mut Thread> {
-    at(load(slot_hint(task.tid()))).filter(|thread| load(&thread.key) == task.key())
+    let hinted = growing::in_array::<Thread>(load(slot_hint(task.tid())));
+    hinted.filter(|thread| load(&thread.key) == task.key())
 }
 
 /// The idle task has no entry.
 #[inline(always)]
 pub fn find(task: Task) -> Option<&'static mut Thread> {
-    guess(task).or_else(|| {
-        if task.is_idle() {
-            return None;
-        }
-        let slot = *entry(SLOTS.get_ptr_mut(task.key()))?;
-        store(slot_hint(task.tid()), slot);
-        at(slot)
-    })
+    guess(task).or_else(|| growing::at(look_up(task)?))
+}
+
+#[inline(always)]
+fn look_up(task: Task) -> Option<u32> {
+    if task.is_idle() {
+        return None;
+    }
+    let slot = *entry(SLOTS.get_ptr_mut(task.key()))?;
+    store(slot_hint(task.tid()), slot);
+    Some(slot)
+}
+
+/// The entry of the current task, which is made if there is none.
+#[inline(always)]
+pub fn of_current(task: Task) -> Option<&'static mut Thread> {
+    guess(task).or_else(|| growing::at(slot_of_current()))
+}
+
+/// A new entry gets only the parts of an identity that never change. Its first row reads the rest.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn slot_of_current() -> u32 {
+    let task = Task::current();
+    let make = || {
+        let mut who = Identity::default();
+        task.identify(&mut who);
+        Some(enter(task, &who, 0, 0)?.slot)
+    };
+    look_up(task).or_else(make).unwrap_or(NO_ENTRY)
+}
+
+/// What a new task has in common with its parent.
+#[derive(Clone, Copy, Default)]
+pub struct Inheritance {
+    cgroup: u64,
+    cpu_cgroup: u64,
+    program: u64,
+    exec_id: u64,
+    pub tree: u32,
+}
+
+impl Inheritance {
+    #[inline(always)]
+    pub fn of(parent: &Thread) -> Self {
+        let Identity { cgroup, cpu_cgroup, program, tree, .. } = parent.who;
+        Self { cgroup, cpu_cgroup, program, exec_id: parent.exec_id, tree }
+    }
 }
 
 /// Makes an entry for a task. Fails if it has one, or if there is no room.
-/// A new task takes from its `parent` what they have in common.
 #[inline(always)]
-pub fn adopt(task: Task, parent: Option<&Thread>, now: u64) -> Option<&'static mut Thread> {
-    enter(task, parent, Some(now))
+pub fn adopt(task: Task, inherited: Inheritance, now: u64) -> Option<&'static mut Thread> {
+    let Inheritance { cgroup, cpu_cgroup, program, exec_id, tree } = inherited;
+    let mut who = Identity { cgroup, cpu_cgroup, program, tree, ..Identity::default() };
+    task.identify(&mut who);
+    // Before the cgroups themselves, so that a move in between is noticed.
+    let cgroups = task.cgroups();
+    describe(&mut who, task, now);
+    enter(task, &who, exec_id, cgroups)
 }
 
-/// The same. Without `now`, it reads only the parts of the task's identity that never change.
 #[inline(always)]
-pub fn enter(task: Task, parent: Option<&Thread>, now: Option<u64>) -> Option<&'static mut Thread> {
+fn enter(task: Task, who: &Identity, exec_id: u64, cgroups: u64) -> Option<&'static mut Thread> {
     const EEXIST: i32 = -17;
-    let Ok(Some(FreeSlots { first: slot, count })) = FREE_SLOTS.pop() else { return turn_away() };
-    if count > 1 {
-        release(slot + 1, count - 1);
+    let slot = growing::take::<Thread>(1);
+    if slot == NO_ENTRY {
+        return turn_away();
     }
-    let thread = at(slot)?;
-    clear(&mut thread.spell);
-    clear(&mut thread.who);
-    (thread.woken.0, thread.row, thread.ran_on) = (0, NO_ENTRY, 0);
-    (thread.exec_id, thread.throttled_seen) = (0, quota::UNKNOWN);
-    (thread.counts, thread.restartable.0) = (task.counts(), 0);
-    (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
-    task.identify(&mut thread.who);
-    if let Some(parent) = parent {
-        (thread.who.cgroup, thread.who.cpu_cgroup) = (parent.who.cgroup, parent.who.cpu_cgroup);
-        (thread.who.program, thread.exec_id) = (parent.who.program, parent.exec_id);
-        thread.who.tree = parent.who.tree;
+    let mut error = 0;
+    if let Some(thread) = growing::make::<Thread>(slot) {
+        clear(&mut thread.spell);
+        copy(&mut thread.who, who);
+        (thread.woken.0, thread.row, thread.ran_on) = (0, NO_ENTRY, 0);
+        (thread.exec_id, thread.throttled_seen) = (exec_id, quota::UNKNOWN);
+        (thread.counts, thread.restartable.0, thread.cgroups) = (task.counts(), 0, cgroups);
+        (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
+        renew_token(thread, who.seen_at);
+        // Two CPUs can meet a task at once. The one that gets it into the index has adopted it.
+        error = SLOTS.insert(task.key(), slot, BPF_NOEXIST.into()).err().unwrap_or(0);
+        if error == 0 {
+            store(&mut thread.key, task.key());
+            store(slot_hint(task.tid()), slot);
+            set_live(slot, 1);
+            return Some(thread);
+        }
     }
-    if let Some(now) = now {
-        refresh(thread, task, now);
-        renew_token(thread, now);
-    }
-    // Two CPUs can meet a task at once. The one that gets it into the index has adopted it.
-    if let Err(error) = SLOTS.insert(task.key(), slot, BPF_NOEXIST.into()) {
-        release(slot, 1);
-        return if error == EEXIST { None } else { turn_away() };
-    }
-    store(&mut thread.key, task.key());
-    store(slot_hint(task.tid()), slot);
-    set_live(slot, 1);
-    Some(thread)
+    growing::release::<Thread>(slot, 1);
+    if error == EEXIST { None } else { turn_away() }
 }
 
 #[inline(always)]
@@ -89,21 +121,13 @@ fn turn_away<T>() -> Option<T> {
     None
 }
 
+/// Frees a task's entry, unless another CPU has just done so.
 #[inline(always)]
-fn release(first: u32, count: u32) {
-    // The stack has room for every slot.
-    let _ = FREE_SLOTS.push(FreeSlots { first, count }, 0);
-}
-
-#[inline(always)]
-pub fn forget(task: Task) {
-    let Some(slot) = entry(SLOTS.get_ptr_mut(task.key())).map(|slot| load(slot)) else { return };
-    if let Some(thread) = at(slot) {
-        store(&mut thread.key, 0);
-    }
+pub fn forget(task: Task, thread: &mut Thread) {
     if SLOTS.remove(task.key()).is_ok() {
-        set_live(slot, 0);
-        release(slot, 1);
+        store(&mut thread.key, 0);
+        set_live(thread.slot, 0);
+        growing::release::<Thread>(thread.slot, 1);
     }
 }
 
@@ -136,16 +160,16 @@ pub fn renew_token(thread: &mut Thread, now: u64) {
 /// Reads again who the current task is.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn refresh_current(slot: u64, now: u64) -> u64 {
-    if let Some(thread) = at(slot as u32) {
-        refresh(thread, Task::current(), now);
+pub extern "C" fn refresh_current(thread: *mut Thread, now: u64) -> u64 {
+    if let (task, Some(thread)) = (Task::current(), given(thread)) {
+        thread.cgroups = task.cgroups();
+        describe(&mut thread.who, task, now);
     }
     0
 }
 
 #[inline(always)]
-fn refresh(thread: &mut Thread, task: Task, now: u64) {
-    task.describe(&mut thread.who, now);
-    thread.cgroups = task.cgroups();
-    cgroup::describe(&mut thread.who, task);
+fn describe(who: &mut Identity, task: Task, now: u64) {
+    task.describe(who, now);
+    cgroup::describe(who, task);
 }

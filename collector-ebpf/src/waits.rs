@@ -5,9 +5,10 @@ use procfreq_common::{
     Turns, left, reason, wait_bucket, woken_by,
 };
 
-use crate::maps::{self, cpu, entry, store};
+use crate::maps::{self, cpu, entry, given, store};
+use crate::pools::Entry;
 use crate::task::Task;
-use crate::{pools, threads};
+use crate::{growing, pools};
 
 #[inline(always)]
 fn turns_of(cpu: u32) -> Option<&'static mut Turns> {
@@ -27,7 +28,7 @@ pub fn begin_turn(cpu: &CpuState, task: Task, now: u64) {
 /// Adds the thread's finished spell, if it has one. Returns when its wait began if all of that is
 /// added here, and otherwise `since`.
 #[inline(always)]
-pub fn charge_spell(row: &mut CpuRow, thread: &Thread, cpu: &CpuState, since: u64) -> u64 {
+pub fn charge_spell(row: &mut CpuRow, thread: &mut Thread, cpu: &CpuState, since: u64) -> u64 {
     let spell = &thread.spell;
     if spell.left == Stamp::NONE || spell.arrived == 0 {
         return since;
@@ -44,31 +45,33 @@ pub fn charge_spell(row: &mut CpuRow, thread: &Thread, cpu: &CpuState, since: u6
         store(&mut row.carried.moved_at, spell.moved_at);
         store(&mut row.carried.moved_from, spell.moved_from);
         store(&mut row.carried.left, spell.left);
-        explain_wait(thread.slot.into(), ready);
+        explain_wait(thread, ready);
         return since;
     }
     row.amounts.runq += wait;
     row.amounts.runq_max = row.amounts.runq_max.max(wait);
     if spell.left.tag() != left::RUNNABLE {
-        charge_sleep(row, thread, ready.saturating_sub(spell.left.time()));
+        let asleep = ready.saturating_sub(spell.left.time());
+        charge_sleep(row, thread, asleep);
     }
+    let spell = &thread.spell;
 
     // Most waits lie within the turn before the thread's own.
     let Some(before) = turns_of(cpu.id()).map(|turns| turns.back(1)) else { return ready };
     if ready < before.since || spell.throttled != 0 || spell.moved_at > ready {
-        explain_wait(thread.slot.into(), ready);
+        explain_wait(thread, ready);
     } else if before.holder != 0 {
         add_wait(thread.row, Cause::behind(cpu.id(), before.holder as u32), wait, cpu);
     } else if ready > before.since {
         row.amounts.runq_wake += wait;
     } else {
-        explain_wait(thread.slot.into(), ready);
+        explain_wait(thread, ready);
     }
     ready
 }
 
 #[inline(always)]
-fn charge_sleep(row: &mut CpuRow, thread: &Thread, asleep: u64) {
+fn charge_sleep(row: &mut CpuRow, thread: &mut Thread, asleep: u64) {
     let (amounts, spell) = (&mut row.amounts, &thread.spell);
     if spell.left.tag() == left::BLOCKED {
         amounts.blocked += asleep;
@@ -78,15 +81,14 @@ fn charge_sleep(row: &mut CpuRow, thread: &Thread, asleep: u64) {
     }
     match spell.known_cause() {
         None => amounts.slept[usize::from(reason::OTHER)] += asleep,
-        Some(_) => drop(charge_long_sleep(thread.slot.into(), asleep)),
+        Some(_) => drop(charge_long_sleep(thread, row, asleep)),
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn charge_long_sleep(slot: u64, asleep: u64) -> u64 {
-    let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
-    let Some(row) = pools::at::<CpuRow>(thread.row) else { return 0 };
+extern "C" fn charge_long_sleep(thread: *mut Thread, row: *mut CpuRow, asleep: u64) -> u64 {
+    let (Some(cpu), Some(thread), Some(row)) = (cpu(), given(thread), given(row)) else { return 0 };
     let cause = thread.spell.cause;
     if let Some(slept) = row.amounts.slept.get_mut(usize::from(cause.reason())) {
         *slept += asleep;
@@ -101,7 +103,7 @@ extern "C" fn charge_long_sleep(slot: u64, asleep: u64) -> u64 {
 #[inline(always)]
 fn add_wait(row: u32, cause: Cause, time: u64, cpu: &CpuState) {
     let newest = pools::bucket::<Edge>(cause.0, row).map_or(NO_ENTRY, |index| *index);
-    match pools::open_at::<Edge>(newest, cause.0, row, cpu) {
+    match growing::in_array::<Edge>(newest).and_then(|edge| edge.if_open(cause.0, row, cpu)) {
         Some(edge) => {
             (edge.time, edge.count) = (edge.time + time, edge.count + 1);
             edge.longest = edge.longest.max(time);
@@ -120,7 +122,7 @@ extern "C" fn add_part(row: u64, cause: u64, time: u64, length: u64, wait: u64) 
     if index == NO_ENTRY {
         index = open_edge(row, cause);
     }
-    let Some(edge) = pools::at::<Edge>(index) else { return 0 };
+    let Some(edge) = growing::at::<Edge>(index) else { return 0 };
     if wait == 0 || edge.latest != wait as u32 {
         (edge.count, edge.latest, edge.latest_length) = (edge.count + 1, wait as u32, 0);
     }
@@ -138,39 +140,39 @@ extern "C" fn open_edge(row: u64, cause: u64) -> u32 {
 /// Divides this epoch's part of a wait that began at `ready`.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn explain_wait(slot: u64, ready: u64) -> u64 {
-    let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
+extern "C" fn explain_wait(thread: *mut Thread, ready: u64) -> u64 {
+    let (Some(cpu), Some(thread)) = (cpu(), given(thread)) else { return 0 };
     let Spell { arrived, throttled, moved_at, moved_from, .. } = thread.spell;
     if throttled != 0 {
         let freed = (ready + throttled).min(arrived);
-        blame_turn(slot, Cause::throttled().0, ready, freed, 0);
-        return blame_turn(slot, Cause::beside_throttling(cpu.id()).0, freed, arrived, 0);
+        blame_turn(thread, Cause::throttled().0, ready, freed, 0);
+        return blame_turn(thread, Cause::beside_throttling(cpu.id()).0, freed, arrived, 0);
     }
     let mut from = ready;
     if moved_at > ready && moved_at <= arrived {
-        blame_turns(slot, moved_from, ready, moved_at);
+        blame_turns(thread, moved_from, ready, moved_at);
         from = moved_at;
     }
-    blame_turns(slot, cpu.id().into(), from, arrived)
+    blame_turns(thread, cpu.id().into(), from, arrived)
 }
 
 /// Divides a thread's wait from `from` to `until` among the tasks that held CPU `on` meanwhile.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn blame_turns(slot: u64, on: u64, from: u64, mut until: u64) -> u64 {
+extern "C" fn blame_turns(thread: *mut Thread, on: u64, from: u64, mut until: u64) -> u64 {
     let (Some(cpu), Some(turns)) = (cpu(), turns_of(on as u32)) else { return 0 };
     let first = from.max(cpu.grid.start);
     if turns.count == 0 || turns.back(TURNS - 1).since > first {
         // There were more turns than are kept. The loader divides such a wait by the holders at the
         // sampling instants.
-        return blame_turn(slot, Cause::behind(on as u32, 0).0, from, until, 0);
+        return blame_turn(thread, Cause::behind(on as u32, 0).0, from, until, 0);
     }
-    for steps in 0..TURNS {
+    for steps in maps::rolled(TURNS) {
         let Turn { since, holder } = *turns.back(steps);
         if since < until {
             let cause = Cause::behind(on as u32, holder as u32);
             blame_turn(
-                slot,
+                thread,
                 cause.0,
                 since.max(from),
                 until,
@@ -189,8 +191,14 @@ extern "C" fn blame_turns(slot: u64, on: u64, from: u64, mut until: u64) -> u64 
 /// that began, and not 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn blame_turn(slot: u64, cause: u64, from: u64, until: u64, idle_since: u64) -> u64 {
-    let (Some(cpu), Some(thread)) = (cpu(), threads::at(slot as u32)) else { return 0 };
+extern "C" fn blame_turn(
+    thread: *mut Thread,
+    cause: u64,
+    from: u64,
+    until: u64,
+    idle_since: u64,
+) -> u64 {
+    let (Some(cpu), Some(thread)) = (cpu(), given(thread)) else { return 0 };
     let (spell, row) = (&thread.spell, u64::from(thread.row));
     let (time, length) =
         (until.saturating_sub(from.max(cpu.grid.start)), until.saturating_sub(from));
@@ -201,7 +209,7 @@ extern "C" fn blame_turn(slot: u64, cause: u64, from: u64, until: u64, idle_sinc
     if was_put_aside && length >= MIN_THROTTLING && spell.moved_at < spell.left.time() {
         return add_part(row, Cause::throttled().0, time, length, 0);
     }
-    if let Some(row) = pools::at::<CpuRow>(thread.row) {
+    if let Some(row) = growing::at::<CpuRow>(thread.row) {
         row.amounts.runq_wake += time;
     }
     0

@@ -6,9 +6,9 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::bpf_probe_read_user;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use procfreq_common::{Stamp, ZoneKey, ZoneSums, ZonedThread, left, lost};
+use procfreq_common::{Stamp, Thread, ZoneKey, ZoneSums, ZonedThread, left, lost};
 
-use crate::maps::{ZONED, ZONES, config, cpu, entry, store};
+use crate::maps::{ZONED, ZONES, blank, config, cpu, entry, given, store};
 use crate::slice::STAYS;
 use crate::task::{Fields, Object, Task};
 use crate::threads;
@@ -56,19 +56,13 @@ fn add(sum: &mut u64, amount: u64) {
 
 #[inline(always)]
 fn sums_of(key: &ZoneKey) -> Option<&'static mut ZoneSums> {
-    // SAFETY: `ZoneSums` is `Pod`, so all zeros are a value.
-    // A mangled name would hold a hash of the checkout's path, and the object would not reproduce.
-    #[unsafe(no_mangle)]
-    static BLANK: ZoneSums = unsafe { core::mem::zeroed() };
     if key.id == 0 {
         return None;
     }
     if let Some(sums) = entry(ZONES.get_ptr_mut(key)) {
         return Some(sums);
     }
-    // By value it would be copied to the small stack first.
-    let blank: &ZoneSums = &BLANK;
-    let _ = ZONES.insert(key, blank, BPF_NOEXIST.into());
+    let _ = ZONES.insert(key, blank::<ZoneSums>(), BPF_NOEXIST.into());
     let sums = entry(ZONES.get_ptr_mut(key));
     cpu()?.totals.lost[lost::ZONES_FULL] += u64::from(sums.is_none());
     sums
@@ -77,10 +71,10 @@ fn sums_of(key: &ZoneKey) -> Option<&'static mut ZoneSums> {
 /// Charges a thread's finished spell to the zone that it left the CPU in.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn charge_zone_spell(slot: u64) -> u64 {
+pub extern "C" fn charge_zone_spell(thread: *mut Thread) -> u64 {
     if config!(zone_option) != 0
-        && let (Some(thread), Some(zoned)) =
-            (threads::at(slot as u32), entry(ZONED.get_ptr_mut(slot as u32)))
+        && let Some(thread) = given(thread)
+        && let Some(zoned) = entry(ZONED.get_ptr_mut(thread.slot))
         && thread.spell.left != Stamp::NONE
         && thread.spell.arrived != 0
         && let Some(sums) = sums_of(&zoned.zone)

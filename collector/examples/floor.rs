@@ -5,6 +5,7 @@
 //! | `nothing` | An empty one, on `sched_switch` |
 //! | `clock` | One that reads the clock there |
 //! | `counters` | One that reads the clock and two `msr/tsc` counters there |
+//! | `softirq` | An empty one, on `softirq_entry` |
 //! | `softirqs` | An empty one, on `softirq_entry` and `softirq_exit` |
 
 use std::ffi::CStr;
@@ -94,8 +95,9 @@ fn main() -> Result<()> {
         Some("counters") => {
             on_switch(&[vec![CALL_KTIME_GET_NS], read_counter()?, read_counter()?].concat())?
         }
+        Some("softirq") => attach(c"softirq_entry", &[])?,
         Some("softirqs") => attach(c"softirq_entry", &[]).and(attach(c"softirq_exit", &[]))?,
-        _ => bail!("the argument is one of nothing, clock, counters and softirqs"),
+        _ => bail!("the argument is one of nothing, clock, counters, softirq and softirqs"),
     };
     println!("attached");
     loop {

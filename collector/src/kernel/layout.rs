@@ -6,7 +6,9 @@ use procfreq_common::{CgroupLayout, Flag, Layout, ProgramLayout, QueueLayout, Sl
 use super::btf::Btf;
 
 /// The types that [`read`] looks into.
-pub const TYPES: [&str; 24] = [
+pub const TYPES: [&str; 26] = [
+    "bpf_htab",
+    "spinlock",
     "bpf_ringbuf",
     "pt_regs",
     "task_struct",

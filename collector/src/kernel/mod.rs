@@ -4,6 +4,7 @@ mod btf;
 mod calibrate;
 mod counters;
 mod cpus;
+mod growing;
 mod host;
 mod layout;
 mod object;

@@ -1,7 +1,8 @@
 //! The eBPF object, with the configuration written into its instructions.
 
 use anyhow::{Context, Result};
-use procfreq_common::{CONFIG_MARK, Config};
+use aya_obj::generated::BPF_F_NO_PREALLOC;
+use procfreq_common::{CONFIG_MARK, Config, OVERFLOW_FLAGS_MARK};
 
 static OBJECT: &[u8] = include_bytes!("../../ebpf/procfreq.bpf.o");
 
@@ -17,6 +18,13 @@ pub fn configured(config: &Config) -> Result<Vec<u64>> {
             let value = i32::try_from(value)
                 .with_context(|| format!("{value} is too large for an eBPF instruction"))?;
             word[4..].copy_from_slice(&value.to_le_bytes());
+        }
+    }
+    // An older kernel warns of a program that merely names a map with this flag.
+    let flags = if config.may_grow != 0 { BPF_F_NO_PREALLOC } else { 0 };
+    for word in bytemuck::cast_slice_mut::<_, u32>(&mut words) {
+        if *word == OVERFLOW_FLAGS_MARK {
+            *word = flags;
         }
     }
     Ok(words)
@@ -53,6 +61,19 @@ mod tests {
         assert_eq!(marks(OBJECT).len(), in_code);
         assert_eq!(BTreeSet::from_iter(marks(OBJECT)).len(), FIELDS);
         assert!(marks(bytemuck::cast_slice(&configured(&Config::zeroed()).unwrap())).is_empty());
+    }
+
+    #[test]
+    fn only_the_maps_that_tables_grow_into_get_other_flags() {
+        let words = OBJECT.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+        assert_eq!(words.filter(|word| *word == OVERFLOW_FLAGS_MARK).count(), 3);
+        for may_grow in [0, 1] {
+            let words = configured(&Config { may_grow, ..Config::zeroed() }).unwrap();
+            for (name, map) in aya_obj::Object::parse(bytemuck::cast_slice(&words)).unwrap().maps {
+                let is_lazy = map.map_flags() & BPF_F_NO_PREALLOC != 0;
+                assert_eq!(is_lazy, may_grow == 1 && name.starts_with("MORE_"), "{name}");
+            }
+        }
     }
 
     #[test]

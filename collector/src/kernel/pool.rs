@@ -5,14 +5,14 @@ use std::io;
 use anyhow::Result;
 use aya::Ebpf;
 use bytemuck::Pod;
-use procfreq_common::{CHUNK, Cursor, Head};
+use procfreq_common::{CHUNK, Cursor, FreeRun, Head};
 
-use super::table::Table;
+use super::growing::Growing;
+use super::sizes::Size;
 
-/// The array of rows or of edges. Each of its entries begins with a [`Head`].
+/// The table of rows or of edges. Each of its entries begins with a [`Head`].
 pub struct Pool<E> {
-    entries: Table<u32, E>,
-    free: Table<(), u32>,
+    entries: Growing<E>,
     /// By CPU number, the serial of the last entry that has been taken.
     taken: Vec<u32>,
 }
@@ -43,10 +43,9 @@ fn head<E: Pod>(entry: &E) -> &Head {
 
 impl<E: Pod> Pool<E> {
     /// Makes all of the pool `name` free.
-    pub fn new(ebpf: &mut Ebpf, name: &str, chunks: u32, cpu_numbers: u32) -> Result<Self> {
-        let free = Table::take(ebpf, &format!("FREE_{name}"))?;
-        (0..chunks).rev().try_for_each(|chunk| free.set((), chunk))?;
-        Ok(Self { entries: Table::take(ebpf, name)?, free, taken: vec![0; cpu_numbers as usize] })
+    pub fn new(ebpf: &mut Ebpf, name: &str, size: Size, cpu_numbers: u32) -> Result<Self> {
+        let entries = Growing::new(ebpf, name, size, CHUNK)?;
+        Ok(Self { entries, taken: vec![0; cpu_numbers as usize] })
     }
 
     /// How many of a CPU's unread entries are closed.
@@ -79,10 +78,9 @@ impl<E: Pod> Pool<E> {
         let count = count.min(unread.entries.len());
         let taken = &mut self.taken[cpu as usize];
         *taken = taken.wrapping_add(count as u32);
-        let mut last_of_chunks =
-            unread.indices().take(count).filter(|index| index % CHUNK == CHUNK - 1);
-        last_of_chunks.try_for_each(|index| self.free.set((), index / CHUNK))?;
-        drop(last_of_chunks);
+        for last in unread.indices().take(count).filter(|index| index % CHUNK == CHUNK - 1) {
+            self.entries.release(FreeRun { first: last + 1 - CHUNK, count: CHUNK })?;
+        }
         Ok(unread.entries.split_off(count))
     }
 }

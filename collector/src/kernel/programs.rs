@@ -15,10 +15,10 @@ use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::btf::Btf;
 use super::host::KERNEL_REMEDY;
-use super::object;
 use super::refusal::explain;
 use super::sizes::Sizes;
 use super::table::recursion_misses;
+use super::{growing, object};
 use crate::model::calls;
 use crate::units::CpuId;
 
@@ -93,14 +93,22 @@ impl Programs {
 
         let object = object::configured(config)?;
         let call_kinds = calls::kinds();
-        let [rows, edges] = sizes.chunks.map(|chunks| chunks * CHUNK);
+        let [rows, edges] = sizes.pools;
+        let tables =
+            [("THREADS", sizes.threads, 1), ("ROWS", rows, CHUNK), ("EDGES", edges, CHUNK)];
+        let growing = tables.map(|(name, size, unit)| growing::maps(name, size, unit)).concat();
+        let (threads, rows) = (sizes.threads.limit, rows.limit);
         let if_used = |is_used: u64, entries| if is_used != 0 { entries } else { 1 };
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose && config.may_send != 0 { u8::MAX } else { 0 };
         let (ebpf, outline) = std::thread::scope(|scope| {
             let outline =
                 scope.spawn(|| aya::Btf::parse(&btf.outline(&names), aya::Endianness::default()));
-            let ebpf = loader_without_btf()
+            let mut loader = loader_without_btf();
+            for (name, entries) in &growing {
+                loader.map_max_entries(name, *entries);
+            }
+            let ebpf = loader
                 .btf(None)
                 .verifier_log_level(if is_verbose {
                     VerifierLogLevel::default()
@@ -111,19 +119,13 @@ impl Programs {
                 .override_global("SLEEPERS", sleepers, true)
                 .override_global("CALL_KINDS", &call_kinds, true)
                 .override_global(aya_log::LEVEL, &log_level, true)
-                .map_max_entries("THREADS", sizes.threads)
-                .map_max_entries("SLOTS", sizes.threads)
-                .map_max_entries("FREE_SLOTS", sizes.threads)
-                .map_max_entries("ROWS", rows)
-                .map_max_entries("EDGES", edges)
-                .map_max_entries("FREE_ROWS", rows / CHUNK)
-                .map_max_entries("FREE_EDGES", edges / CHUNK)
-                .map_max_entries("LIVE_SLOTS", sizes.threads.div_ceil(LIVE_RUN))
+                .map_max_entries("SLOTS", threads)
+                .map_max_entries("LIVE_SLOTS", threads.div_ceil(LIVE_RUN))
                 .map_max_entries("TURNS", sizes.cpu_numbers)
                 .map_max_entries("HOLDERS", if has_tasks { 2 * sizes.cpu_numbers } else { 1 })
                 .map_max_entries("EVENT_COUNTS", if_used(config.events, rows))
                 .map_max_entries("HISTOGRAMS", if_used(config.histogram, rows))
-                .map_max_entries("ZONED", if_used(config.zone_option, sizes.threads))
+                .map_max_entries("ZONED", if_used(config.zone_option, threads))
                 .map_max_entries("ZONES", if_used(config.zone_option, MAX_ZONES))
                 .map_max_entries("MESSAGES", sizes.message_bytes)
                 .map_max_entries("AYA_LOGS", 16 << 10)

@@ -5,24 +5,27 @@ use std::collections::hash_map::Entry;
 use anyhow::Result;
 use aya::Ebpf;
 use foldhash::HashMap;
-use procfreq_common::{FreeSlots, LIVE_RUN, LiveSlots, Op, Sighting, Spell, Stamp, Thread, left};
+use procfreq_common::{LIVE_RUN, LiveSlots, Op, Sighting, Spell, Stamp, Thread, left};
 
+use super::growing::Growing;
 use super::programs::Programs;
+use super::sizes::Size;
 use super::start::Request;
 use super::table::Table;
 use crate::model::epoch::{Epoch, Pending, ProcessKey};
 use crate::units::CpuId;
 
-/// Slots are handed out in runs, so that a CPU does not find the stack empty while another holds its
-/// one entry. They are read in such runs too.
+/// Slots are handed out, and read, in runs of this many.
 const RUN: u32 = 256;
 /// Reading this many free entries costs as much as another call.
 const MAX_GAP: u32 = 4;
 
 pub struct Threads {
-    entries: Table<u32, Thread>,
+    entries: Growing<Thread>,
     live: Table<u32, LiveSlots>,
     slots: u32,
+    /// How many there were at the last visit.
+    pub count: u32,
 }
 
 /// One pass over the table.
@@ -35,19 +38,16 @@ pub struct Scan<'a> {
 }
 
 impl Threads {
-    pub fn new(ebpf: &mut Ebpf, slots: u32) -> Result<Self> {
-        let free = Table::take(ebpf, "FREE_SLOTS")?;
-        for first in (0..slots).step_by(RUN as usize).rev() {
-            free.set((), FreeSlots { first, count: RUN.min(slots - first) })?;
-        }
-        let (entries, live) = (Table::take(ebpf, "THREADS")?, Table::take(ebpf, "LIVE_SLOTS")?);
-        Ok(Self { entries, live, slots })
+    pub fn new(ebpf: &mut Ebpf, size: Size) -> Result<Self> {
+        let entries = Growing::new(ebpf, "THREADS", size, RUN)?;
+        Ok(Self { entries, live: Table::take(ebpf, "LIVE_SLOTS")?, slots: size.limit, count: 0 })
     }
 
     /// Visits every thread. The cost follows the threads that there are, not those that there were.
-    pub fn for_each(&self, mut visit: impl FnMut(&Thread) -> Result<()>) -> Result<()> {
+    pub fn for_each(&mut self, mut visit: impl FnMut(&Thread) -> Result<()>) -> Result<()> {
         let mut flags = vec![[0; _]; self.slots.div_ceil(LIVE_RUN) as usize];
         self.live.read_range(0, &mut flags)?;
+        self.count = memchr::memchr_iter(1, flags.as_flattened()).count() as u32;
         let mut used =
             memchr::memchr_iter(1, flags.as_flattened()).map(|slot| slot as u32).peekable();
         let mut threads = Vec::new();

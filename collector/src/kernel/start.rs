@@ -23,7 +23,7 @@ use crate::record::MhzSource;
 use crate::units::CpuId;
 
 /// Descriptors for the maps, the programs, their links and the output.
-const FIXED_DESCRIPTORS: u64 = 96;
+const FIXED_DESCRIPTORS: u64 = 112;
 
 /// Why `cgroup` is unavailable where the files show no lockdown, but the kernel acts as under one.
 pub const HIDDEN_LOCKDOWN: &str = "the kernel refused the programs that read names, as it does \
@@ -135,7 +135,7 @@ impl Request {
             Zones::IfFree => None,
         };
         let possible = possible_cpus(&self.root)?;
-        let sizes = match self.only_cpus {
+        let mut sizes = match self.only_cpus {
             true => Sizes::without_tasks(&possible),
             false => {
                 let cpus =
@@ -143,6 +143,11 @@ impl Request {
                 Sizes::new(self.limits, &possible, cpus, host.threads)
             }
         };
+        // Before Linux 6.1 the programs cannot allocate safely. A real-time kernel, whose spinlocks
+        // are mutexes, restocks their allocator from a thread that other work can starve.
+        if btf.offset_of("bpf_htab.ma").is_none() || btf.offset_of("spinlock.lock").is_some() {
+            sizes.allocate_whole();
+        }
         let mut config = self.config(&host, &btf, layout, &source, &sizes, zone_hook.is_some());
         log::debug!("the maps take about {} MB", sizes.bytes() / 1_000_000);
         let mut programs = load(&btf, &mut config, &sizes, &self.sleepers(), zone_hook)?;
@@ -212,7 +217,7 @@ impl Request {
             histogram: self.histogram.into(),
             only_cpus: self.only_cpus.into(),
             by_thread: self.by_thread.into(),
-            chunks_before_cut: sizes.chunks_before_cut.map(u64::from),
+            may_grow: sizes.may_grow().into(),
             bytes_before_read: (sizes.message_bytes / 8).into(),
             may_probe: (!host.is_locked_down).into(),
             may_send: may_send.into(),

@@ -84,6 +84,11 @@ impl<K: Pod, V: Pod> Table<K, V> {
         self.on_key(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key, &mut values).map(|()| values)
     }
 
+    /// The same for a map that is not per CPU.
+    pub fn read(&self, key: K, value: &mut V) -> io::Result<()> {
+        self.on_key(bpf_cmd::BPF_MAP_LOOKUP_ELEM, key, std::slice::from_mut(value))
+    }
+
     pub fn set(&self, key: K, value: V) -> io::Result<()> {
         self.on_key(bpf_cmd::BPF_MAP_UPDATE_ELEM, key, &mut [value])
     }

@@ -27,6 +27,7 @@ use crate::units::CpuId;
 pub struct Tracer {
     pub(super) programs: Programs,
     request: Request,
+    sizes: Sizes,
     cpus: Cpus,
     /// By CPU number, its totals at the last cut.
     totals: Vec<Totals>,
@@ -65,8 +66,8 @@ impl Tracer {
             states: Table::take(ebpf, "CPUS")?,
             threads: Threads::new(ebpf, sizes.threads)?,
             zones: Table::take(ebpf, "ZONES")?,
-            rows: Pool::new(ebpf, "ROWS", sizes.chunks[pool::ROWS], sizes.cpu_numbers)?,
-            edges: Pool::new(ebpf, "EDGES", sizes.chunks[pool::EDGES], sizes.cpu_numbers)?,
+            rows: Pool::new(ebpf, "ROWS", sizes.pools[pool::ROWS], sizes.cpu_numbers)?,
+            edges: Pool::new(ebpf, "EDGES", sizes.pools[pool::EDGES], sizes.cpu_numbers)?,
             holders: Table::take(ebpf, "HOLDERS")?,
             event_counts: Table::take(ebpf, "EVENT_COUNTS")?,
             histograms: Table::take(ebpf, "HISTOGRAMS")?,
@@ -74,6 +75,7 @@ impl Tracer {
             messages: ebpf.take_map("MESSAGES").context("no message ring")?.try_into()?,
             logger: EbpfLogger::init(ebpf)?,
             programs,
+            sizes,
         })
     }
 
@@ -131,7 +133,9 @@ impl Tracer {
     ) -> Result<Epoch> {
         let mut epoch = Epoch { grid: self.grid, sleepers_since, ..Epoch::default() };
         self.cpus.discover(&self.request, &mut epoch.notices)?;
-        self.programs.run(None, Op::Cut, &[(length.as_nanos() as u64).div_ceil(FINE_INSTANTS)])?;
+        let step = (length.as_nanos() as u64).div_ceil(FINE_INSTANTS);
+        let [rows, edges] = self.sizes.chunks_before_cut(self.threads.count).map(u64::from);
+        self.programs.run(None, Op::Cut, &[step, rows, edges])?;
         self.cpus.flush(&self.programs, &mut epoch.notices)?;
         at_cut();
         let shared = self.shared.get(0)?[0];
