@@ -65,6 +65,23 @@ fn a_hangup_that_is_passed_on_ends_a_recording() {
 }
 
 #[test]
+fn only_a_hangup_that_follows_no_rotation_ends_a_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("log");
+    let mut command = procfreq(&BOUNDED);
+    let _terminal = give_terminal(command.arg("-o").arg(&file));
+    let mut child = command.spawn().unwrap();
+    await_an_interval(&file);
+    for old in ["log.1", "log.2"] {
+        fs::rename(&file, folder.path().join(old)).unwrap();
+        signal(child.id(), Signal::HUP);
+        await_an_interval(&file);
+    }
+    signal(child.id(), Signal::HUP);
+    assert_ends(&mut child);
+}
+
+#[test]
 fn under_nohup_or_without_a_terminal_a_hangup_ends_nothing() {
     for wrapper in ["nohup", "setsid"] {
         let folder = tempfile::tempdir().unwrap();

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::Builder;
 use std::time::{Duration, Instant};
@@ -29,7 +28,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(50);
 
 /// Writes a measurement out. The sink is flushed after each call.
 pub trait Printer: Send + 'static {
-    /// Called once the probes are attached, and again for each new file after a rotation.
+    /// Called once the eBPF programs are attached, and again for each new file after a rotation.
     fn start(&mut self, sink: &mut Sink, start: &Start) -> Result<()>;
     /// About a second of a longer interval, if the options ask for windows.
     fn window(&mut self, _window: &Interval) {}
@@ -45,19 +44,16 @@ pub trait Printer: Send + 'static {
 /// SIGINT, SIGTERM and the closing of the terminal end the running interval early, and that is
 /// written too. Any other SIGHUP reopens an output file; without one it ends the process as usual.
 pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Result<()> {
-    let mut hangups = sink.path().map(Hangups::new);
     let caught: &[i32] =
-        if hangups.is_some() { &[SIGINT, SIGTERM, SIGHUP] } else { &[SIGINT, SIGTERM] };
+        if sink.path().is_some() { &[SIGINT, SIGTERM, SIGHUP] } else { &[SIGINT, SIGTERM] };
     let signals = Signals::catch(caught)?;
 
     let (end, ended) = mpsc::channel();
     let on_end = move || _ = end.send(());
     let writer = Writer::spawn(Session::start(options)?, sink, printer, on_end.clone())?;
-    let must_reopen = writer.must_reopen.clone();
+    let hangups = writer.hangups.clone();
     signals.for_each(move |signal| {
-        if signal == SIGHUP && hangups.as_mut().is_some_and(Hangups::is_rotation) {
-            must_reopen.store(true, Ordering::Relaxed);
-        } else {
+        if !(signal == SIGHUP && hangups.as_deref().is_some_and(Hangups::is_rotation)) {
             on_end();
         }
     })?;
@@ -68,7 +64,8 @@ pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Resu
 /// Writes block, so they get a thread that can be left behind.
 pub struct Writer {
     session: Handle,
-    must_reopen: Arc<AtomicBool>,
+    /// For an output with a path.
+    hangups: Option<Arc<Hangups>>,
     /// The output as it was opened. A regular file always has room.
     output: File,
     outcome: mpsc::Receiver<Result<()>>,
@@ -87,10 +84,11 @@ impl Writer {
             let _ = report.send(outcome);
             on_end();
         };
-        let (kind, must_reopen) = (sink.file().metadata()?.file_type(), Arc::default());
+        let kind = sink.file().metadata()?.file_type();
+        let hangups = sink.path().map(|path| Arc::new(Hangups::new(path)));
         let writer = Self {
             session: session.handle(),
-            must_reopen: Arc::clone(&must_reopen),
+            hangups: hangups.clone(),
             output: sink.file().try_clone()?,
             outcome,
         };
@@ -100,7 +98,7 @@ impl Writer {
         }
         Builder::new().name("procfreq-write".into()).spawn(move || {
             live::raise_priority();
-            end(write_all(session, sink, printer, &must_reopen));
+            end(write_all(session, sink, printer, hangups.as_deref()));
         })?;
         Ok(writer)
     }
@@ -138,7 +136,7 @@ fn write_all(
     mut session: Session,
     mut sink: Sink,
     mut printer: impl Printer,
-    must_reopen: &AtomicBool,
+    hangups: Option<&Hangups>,
 ) -> Result<()> {
     printer.start(&mut sink, session.start_record())?;
     sink.flush()?;
@@ -152,7 +150,9 @@ fn write_all(
                 continue;
             }
         };
-        if (must_reopen.swap(false, Ordering::Relaxed) || sink.is_replaced()) && sink.reopen()? {
+        if let Some(hangups) = hangups
+            && hangups.follow_rotation(&mut sink)?
+        {
             printer.start(&mut sink, session.start_record())?;
         }
         match session.is_over() {

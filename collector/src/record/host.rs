@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 use super::{Frequency, MhzSource};
 use crate::units::{CpuId, Nanos};
 
-/// Written once the probes are attached.
+/// Written once the eBPF programs are attached.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -42,10 +42,14 @@ impl Sink {
         &self.out.get_ref().0
     }
 
+    pub fn file_id(&self) -> Option<FileId> {
+        self.file().metadata().ok().map(identity)
+    }
+
     /// Whether another file has taken the path, as it does a moment before logrotate's signal.
     pub fn is_replaced(&self) -> bool {
         let at_path = self.path().and_then(file_at);
-        at_path.is_some() && at_path != self.file().metadata().ok().map(identity)
+        at_path.is_some() && at_path != self.file_id()
     }
 
     /// Opens the path again, for log rotation. Returns whether that began a new file.
