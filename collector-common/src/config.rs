@@ -97,9 +97,6 @@ pub enum Op {
     /// Ends the epoch now. The arguments are the next epoch's [`Grid::step`], and for each pool the
     /// chunks that it may take before the loader is woken.
     Cut,
-    /// Makes this CPU pass the latest cut, and starts to observe it. The argument is the cycles that
-    /// a multiply takes on it, or 0. Returns 1 if it has passed the cut.
-    Flush,
     /// Returns the nanoseconds that [`crate::CHAIN_LENGTH`] dependent multiplies take.
     TimeMultiplies,
     /// Returns the nanoseconds that the probe's chain of additions takes.

@@ -1,16 +1,13 @@
-//! The programs that the loader runs.
+//! The programs that the loader runs, other than the flush.
 
 use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::debug;
-use procfreq_common::{
-    CpuRow, Edge, Method, Op, SLEEPER_BITS, Sighting, Stamp, Thread, left, pool,
-};
+use procfreq_common::{Method, Op, SLEEPER_BITS, Sighting, Stamp, Thread, left, pool};
 
-use crate::maps::{SLEEPERS, chunks_left, config, cpu, cpu_id, given, load, now, shared, store};
+use crate::maps::{SLEEPERS, chunks_left, config, given, load, now, shared, store};
 use crate::task::{Address, Fields, Object, Task, peek, upid_offset};
 use crate::threads::Inheritance;
-use crate::{cgroup, counters, growing, probe, quota, sleep, slice, threads, waits};
+use crate::{cgroup, growing, probe, quota, sleep, threads};
 
 /// Never attached: the loader runs it on a CPU of its choice. [`Op`] says what it does.
 /// aya's macro would drop the return value.
@@ -22,7 +19,6 @@ extern "C" fn control(ctx: *mut core::ffi::c_void) -> u32 {
     match op {
         _ if op == Op::Introduce as u64 => introduce(),
         _ if op == Op::Cut as u64 => cut(ctx.arg(1), [ctx.arg(2), ctx.arg(3)]),
-        _ if op == Op::Flush as u64 => flush(&ctx, ctx.arg(1)),
         _ if op == Op::TimeMultiplies as u64 && is_probing() => probe::time_multiplies() as u32,
         _ if op == Op::TimeAdditions as u64 && is_probing() => probe::time_additions() as u32,
         _ if op == Op::Inspect as u64 => match growing::at::<Thread>(ctx.arg(1)) {
@@ -74,34 +70,6 @@ fn cut(step: u64, chunks: [i64; pool::COUNT]) -> u32 {
     store(&mut shared().suspended, boot.saturating_sub(now));
     chunks_left().iter_mut().zip(chunks).for_each(|(left, count)| store(left, count));
     0
-}
-
-#[inline(always)]
-fn flush(ctx: &RawTracePointContext, multiply_latency: u64) -> u32 {
-    let Some(cpu) = cpu() else { return 0 };
-    store(&mut cpu.flushing, 1);
-    cpu.probe.latency = multiply_latency;
-    let now = now();
-    if cpu.grid.start == 0 {
-        debug!(ctx, "observing CPU {}", cpu_id());
-        let task = Task::current();
-        growing::stock_up::<CpuRow>();
-        growing::stock_up::<Edge>();
-        crate::pools::close_all(cpu);
-        cpu.is_idle = task.is_idle().into();
-        waits::begin_turn(cpu, task, now);
-        // Any start other than the latest cut makes it pass that cut next.
-        (cpu.totals.until, cpu.totals.steal) = (now, task.cpu_steal());
-        store(&mut cpu.grid.start, 1);
-    }
-    slice::account(now, slice::STAYS);
-    if config!(method) == Method::TwoCounters as u64 || config!(method) == Method::OneCounter as u64
-    {
-        // An interrupt can stretch one reading, but hardly both.
-        cpu.skew = counters::read_skew().min(counters::read_skew());
-    }
-    store(&mut cpu.flushing, 0);
-    (load(&cpu.grid.start) == load(&shared().grid.start)).into()
 }
 
 /// `left` and `woken` are the [`Stamp`]s that the loader has seen.

@@ -1,12 +1,12 @@
 //! The programs on the timer, interrupt and idle tracepoints.
 
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use procfreq_common::{CpuState, IDLE_STATES, Stamp, softirq, woken_by};
 
+use crate::closer;
 use crate::maps::{config, cpu, load, now, store};
 use crate::task::{Fields, Object, Task};
-use crate::{probe, slice};
 
 // From include/linux/interrupt.h and include/trace/events/power.h.
 const TIMER_SOFTIRQ: u32 = 1;
@@ -53,34 +53,34 @@ pub fn note_switch(cpu: &mut CpuState, next: Task) {
     cpu.is_idle = next.is_idle().into();
 }
 
-/// The tick is one of these timers. It ends long slices, so that each has one frequency.
 #[btf_tracepoint(function = "hrtimer_expire_entry")]
 fn hrtimer_expire_entry(ctx: BtfTracePointContext) {
     // A soft timer runs with interrupts on, where closing a slice could race with a flush.
-    if Object(ctx.arg(0)).get::<u8>(config!(layout.hrtimer_is_soft)) != 0 {
-        return;
-    }
-    let (Some(cpu), now) = (cpu(), now()) else { return };
-    cpu.in_timer = now;
-    if cpu.grid.start != 0
-        && now >= cpu.totals.until + probe::PERIOD
-        && load(&cpu.flushing) == 0
-        && cpu.is_idle == 0
-    {
-        slice::account(now, slice::STAYS);
+    let is_hard = Object(ctx.arg(0)).get::<u8>(config!(layout.hrtimer_is_soft)) == 0;
+    if let Some(cpu) = cpu().filter(|_| is_hard) {
+        cpu.in_timer = now();
     }
 }
 
-#[btf_tracepoint(function = "hrtimer_expire_exit")]
-fn hrtimer_expire_exit(_: BtfTracePointContext) {
-    let Some(cpu) = cpu() else { return };
+/// A raw tracepoint's program, as the one that it jumps to has to be.
+#[raw_tracepoint]
+fn hrtimer_expire_exit(ctx: RawTracePointContext) {
+    let Some(cpu) = cpu().filter(|cpu| cpu.in_timer != 0) else { return };
     let began = core::mem::take(&mut cpu.in_timer);
+    let now = end_timer(cpu, began);
+    closer::tick(&ctx, cpu, now);
+}
+
+/// Counts the time from `began` as a hard timer's, and returns the present time.
+#[inline(always)]
+pub fn end_timer(cpu: &mut CpuState, began: u64) -> u64 {
+    let now = now();
     // Where the timer is a device interrupt, that handler's time covers it.
-    if began != 0 && cpu.in_irq == 0 {
-        let now = now();
+    if cpu.in_irq == 0 {
         cpu.totals.irq += now.saturating_sub(began);
         cpu.tail_until = cpu.tail_until.max(now + TAIL_AFTER_TIMER);
     }
+    now
 }
 
 /// With RPS, this is how another CPU hands over a device's packets. Only x86 has the tracepoint;

@@ -9,6 +9,7 @@
 #![feature(asm_experimental_arch, core_intrinsics, stmt_expr_attributes)]
 
 mod cgroup;
+mod closer;
 mod control;
 mod counters;
 mod growing;

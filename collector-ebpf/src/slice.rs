@@ -175,7 +175,7 @@ fn has_zones(thread: &Thread) -> bool {
 }
 
 #[inline(always)]
-fn has_counters() -> bool {
+pub fn has_counters() -> bool {
     config!(method) == Method::TwoCounters as u64 || config!(method) == Method::OneCounter as u64
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use procfreq_common::{CpuState, Op};
+use procfreq_common::CpuState;
 
 use super::calibrate::{Latencies, Latency};
 use super::counters::Counters;
@@ -84,8 +84,7 @@ impl Cpus {
         self.has_flushed = true;
         self.announce_recalibrated(notices);
         for (cpu, latency) in self.online.clone() {
-            let mut attempts =
-                (0..FLUSH_ATTEMPTS).map(|_| programs.run(Some(cpu), Op::Flush, &[latency.cycles]));
+            let mut attempts = (0..FLUSH_ATTEMPTS).map(|_| programs.flush(cpu, latency.cycles));
             match attempts.find(|outcome| !matches!(outcome, Ok(Some(0)))).transpose()? {
                 Some(Some(_)) => {}
                 Some(None) => {

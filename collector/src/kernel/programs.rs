@@ -2,9 +2,11 @@
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::thread::ScopedJoinHandle;
+use std::sync::Mutex;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Context, Result, bail};
+use aya::maps::ProgramArray;
 use aya::programs::{
     BtfTracePoint, Iter, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
 };
@@ -26,10 +28,12 @@ const TRACEPOINT_PREFIX: &str = "btf_trace_";
 const TASK_ITERATOR: &str = "bpf_iter_task";
 const MAX_ZONES: u32 = 16_384;
 
-/// The tracepoints that are always used, in the order of attachment. An exit comes before its entry,
+/// It is attached while the others load, and does nothing until they are attached too. The first
+/// attachment can wait 60 ms, for the kernel to finish detaching the programs of an earlier run.
+const FIRST: &str = "hrtimer_expire_exit";
+/// The other tracepoints that are always used, in the order of attachment. An exit comes before its entry,
 /// so that nothing is begun and never ended.
-const ALWAYS: [&str; 8] = [
-    "hrtimer_expire_exit",
+const ALWAYS: [&str; 7] = [
     "hrtimer_expire_entry",
     "irq_handler_exit",
     "irq_handler_entry",
@@ -41,6 +45,9 @@ const ALWAYS: [&str; 8] = [
 /// Those that follow tasks. They come after the switch, for the same reason.
 const FOR_TASKS: [&str; 4] =
     ["sched_waking", "sched_process_exec", "sched_wakeup_new", "sched_migrate_task"];
+/// The programs that close slices. Each takes about as long to load as all others together.
+const LONGEST: [&str; 2] = ["sched_switch", "closer"];
+const MAX_LOADERS: usize = 4;
 /// Only x86 has it.
 const CALL_FROM_CPU: &str = "call_function_single_exit";
 /// Only cgroups of version 1 can be renamed.
@@ -71,7 +78,7 @@ pub struct Programs {
 
 impl Programs {
     /// Makes the maps and loads the programs, with the one for `zone_hook` if there is one.
-    /// Threads of `sleepers` get an entry even if they sleep. Nothing is attached yet.
+    /// Threads of `sleepers` get an entry even if they sleep. Nothing is measured yet.
     pub fn load(
         btf: &Btf,
         config: &Config,
@@ -101,7 +108,7 @@ impl Programs {
         let if_used = |is_used: u64, entries| if is_used != 0 { entries } else { 1 };
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose && config.may_send != 0 { u8::MAX } else { 0 };
-        let (ebpf, outline) = std::thread::scope(|scope| {
+        let (ebpf, outline) = thread::scope(|scope| {
             let outline =
                 scope.spawn(|| aya::Btf::parse(&btf.outline(&names), aya::Endianness::default()));
             let mut loader = loader_without_btf();
@@ -135,28 +142,16 @@ impl Programs {
         let mut ebpf = ebpf.map_err(|error| explain("the eBPF maps", error.into()))?;
         let outline = outline?;
 
-        // The verifier takes most of the start-up time, and can check several programs at once.
-        std::thread::scope(|scope| {
-            let (tracepoints, outline) = (&tracepoints, &outline);
-            let is_used = |name: &str, program: &Program| match program {
-                Program::BtfTracePoint(_) => tracepoints.contains(&name),
-                Program::Iter(_) => has_tasks,
-                _ => true,
-            };
-            let load = |(name, program): (&str, &mut Program)| {
-                let loaded = match program {
-                    Program::BtfTracePoint(program) => program.load(name, outline),
-                    Program::Iter(program) => program.load("task", outline),
-                    program => {
-                        <&mut RawTracePoint>::try_from(program).and_then(RawTracePoint::load)
-                    }
-                };
-                loaded.map_err(|error| explain(&format!("the eBPF program `{name}`"), error.into()))
-            };
-            let used = ebpf.programs_mut().filter(|(name, program)| is_used(name, program));
-            let loads: Vec<_> = used.map(|entry| scope.spawn(move || load(entry))).collect();
-            loads.into_iter().try_for_each(joined)
-        })?;
+        let is_used = |name: &str, program: &Program| match program {
+            Program::BtfTracePoint(_) => tracepoints.contains(&name),
+            Program::Iter(_) => has_tasks,
+            _ => true,
+        };
+        let used = ebpf.programs_mut().filter(|(name, program)| is_used(name, program));
+        load_all(used.collect(), &outline)?;
+        let closer = ebpf.program("closer").context("a program is missing")?.fd()?.try_clone()?;
+        let jumps = ebpf.map_mut("CLOSER").context("a map is missing")?;
+        ProgramArray::try_from(jumps)?.set(0, &closer, 0)?;
         Ok(Self { ebpf, tracepoints })
     }
 
@@ -164,9 +159,7 @@ impl Programs {
         for name in &self.tracepoints {
             let program: &mut BtfTracePoint =
                 self.ebpf.program_mut(name).context("a program is missing")?.try_into()?;
-            program
-                .attach()
-                .map_err(|error| explain(&format!("to attach to `{name}`"), error.into()))?;
+            program.attach().map_err(|error| cannot_attach(name, error))?;
         }
         if self.tracepoints.contains(&FOR_TASKS[0]) { self.seed() } else { Ok(()) }
     }
@@ -188,19 +181,29 @@ impl Programs {
 
     /// Runs the control program on `cpu`, or here. `None` if that CPU is offline.
     pub fn run(&self, cpu: Option<CpuId>, op: Op, arguments: &[u64]) -> Result<Option<u32>> {
-        let control: &RawTracePoint =
-            self.ebpf.program("control").context("no control program")?.try_into()?;
-        let mut options =
-            RawTracePointRunOptions { cpu: cpu.map(|cpu| cpu.0), args: [op as u64; 12] };
-        options.args[1..=arguments.len()].copy_from_slice(arguments);
-        match control.test_run(options) {
+        let arguments = [&[op as u64], arguments].concat();
+        self.test_run("control", cpu, &arguments).with_context(|| format!("cannot run {op:?}"))
+    }
+
+    /// Has `cpu` pass the latest cut, and tells its probe the cycles that a multiply takes.
+    /// Returns 1 if it has passed, and `None` if it is offline.
+    pub fn flush(&self, cpu: CpuId, multiply_cycles: u64) -> Result<Option<u32>> {
+        self.test_run("flush", Some(cpu), &[multiply_cycles]).context("cannot flush a CPU")
+    }
+
+    fn test_run(&self, name: &str, cpu: Option<CpuId>, arguments: &[u64]) -> Result<Option<u32>> {
+        let program: &RawTracePoint =
+            self.ebpf.program(name).context("a program is missing")?.try_into()?;
+        let mut options = RawTracePointRunOptions { cpu: cpu.map(|cpu| cpu.0), args: [0; 12] };
+        options.args[..arguments.len()].copy_from_slice(arguments);
+        match program.test_run(options) {
             Ok(result) => Ok(Some(result.return_value)),
             Err(ProgramError::SyscallError(error))
                 if error.io_error.raw_os_error() == Some(libc::ENXIO) =>
             {
                 Ok(None)
             }
-            Err(error) => Err(error).with_context(|| format!("cannot run {op:?}")),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -211,6 +214,40 @@ impl Programs {
     }
 }
 
+/// The verifier takes most of the start-up time, and can check several programs at once.
+fn load_all(mut programs: Vec<(&str, &mut Program)>, outline: &aya::Btf) -> Result<()> {
+    let load = |(name, program): (&str, &mut Program)| {
+        let loaded = match program {
+            Program::BtfTracePoint(program) => program.load(name, outline),
+            Program::Iter(program) => program.load("task", outline),
+            program => <&mut RawTracePoint>::try_from(program).and_then(RawTracePoint::load),
+        };
+        loaded.map_err(|error| explain(&format!("the eBPF program `{name}`"), error.into()))
+    };
+    let (_, first) = programs
+        .extract_if(.., |(name, _)| *name == FIRST)
+        .next()
+        .context("a program is missing")?;
+    load((FIRST, first))?;
+    let first: &mut RawTracePoint = first.try_into()?;
+
+    // The longest are taken first, so that all threads end at about the same time.
+    programs.sort_by_key(|(name, _)| LONGEST.contains(name));
+    let waiting = Mutex::new(programs);
+    let next = || waiting.lock().ok()?.pop();
+    let threads = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_LOADERS));
+    thread::scope(|scope| {
+        let work = |_| scope.spawn(|| std::iter::from_fn(next).try_for_each(load));
+        let loaders = Vec::from_iter((0..threads).map(work));
+        let attached = first.attach(FIRST).map_err(|error| cannot_attach(FIRST, error));
+        loaders.into_iter().try_for_each(joined).and(attached.map(drop))
+    })
+}
+
+fn cannot_attach(tracepoint: &str, error: ProgramError) -> anyhow::Error {
+    explain(&format!("to attach to `{tracepoint}`"), error.into())
+}
+
 fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
@@ -219,7 +256,7 @@ fn joined<T>(thread: ScopedJoinHandle<T>) -> T {
 /// needs the result. So it runs on a thread of its own, for which that file does not exist.
 /// Without CAP_SYS_CHROOT it is only slower.
 fn loader_without_btf<'a>() -> EbpfLoader<'a> {
-    std::thread::scope(|scope| {
+    thread::scope(|scope| {
         joined(scope.spawn(|| {
             // SAFETY: CLONE_FS gives this thread its own root and working folder, and nothing else.
             let _ = unsafe { unshare_unsafe(UnshareFlags::FS) }
