@@ -103,6 +103,8 @@ pub fn run(mut args: Args) -> Result<()> {
         _ => args.write(&hosts, comparisons.as_deref()),
     };
     notes.iter().for_each(|note| say(note));
+    // The process is about to end, and to free each row would take a tenth of its time.
+    std::mem::forget(hosts);
     written
 }
 

@@ -51,7 +51,7 @@ pub fn gather(
         plan,
         bounds,
         blame: Blame::new(epoch, plan.by_thread),
-        index: HashMap::default(),
+        index: HashMap::with_capacity_and_hasher(count, Default::default()),
         parts: Vec::with_capacity(count),
         waits: Vec::new(),
     };

@@ -175,7 +175,7 @@ impl Tally {
         let is_visible = |part: &&Part| part.is_listed && part.named.who.pid != 0;
         let mut parts: Vec<&Part> = gathered.parts.iter().filter(is_visible).collect();
         let process = |part: &Part| ProcessKey::of(&part.named.who);
-        parts.sort_unstable_by_key(|part| (process(part), ThreadKey::of(&part.named.who)));
+        parts.sort_by_cached_key(|part| (process(part), ThreadKey::of(&part.named.who)));
         let mut tree = Activity::default();
         for parts in parts.chunk_by(|a, b| process(a) == process(b)) {
             self.add_process(parts, epoch, plan, &mut tree);

@@ -1,5 +1,6 @@
 //! The sums of one process or thread.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::account::Account;
@@ -88,13 +89,14 @@ impl Task {
     }
 
     /// The same for its rows, the busiest first. A cgroup in which it only slept gets no row.
-    pub fn rows(&self) -> Vec<(&Arc<Cgroup>, Account)> {
-        let mut shares: Vec<_> = self.shares().map(|(cgroup, it)| (cgroup, it.clone())).collect();
+    pub fn rows(&self) -> Vec<(&Arc<Cgroup>, Cow<'_, Account>)> {
+        let mut shares =
+            Vec::from_iter(self.shares().map(|(cgroup, it)| (cgroup, Cow::Borrowed(it))));
         shares.sort_by_key(|(_, account)| std::cmp::Reverse(account.busy()));
         while shares.len() > 1
             && let Some((_, quiet)) = shares.pop_if(|(_, account)| account.busy() == Nanos::ZERO)
         {
-            shares[0].1.add(&quiet);
+            shares[0].1.to_mut().add(&quiet);
         }
         shares
     }

@@ -62,7 +62,8 @@ pub struct Sum {
 
 #[derive(Clone, Debug, Default)]
 pub struct Waits {
-    edges: HashMap<Key, Sum>,
+    /// Boxed, because a map has up to twice the room that it needs, and a sum is large.
+    edges: HashMap<Key, Box<Sum>>,
     /// Edges that mattered, and for which there was no room.
     pub left_out: u64,
 }
@@ -93,7 +94,11 @@ impl Waits {
             (plan.by_thread || part.most_threads <= 1)
                 && part.exit.is_some_and(|exit| exit.at < born + least)
         };
-        for (index, waited) in waits.iter().filter(|(index, _)| !is_fleeting(&parts[*index])) {
+        let is_negligible = negligible(gathered, epoch, plan);
+        let is_kept = |(index, waited): &&(usize, Waited)| {
+            !is_fleeting(&parts[*index]) && !is_negligible(&parts[*index], waited)
+        };
+        for (index, waited) in waits.iter().filter(is_kept) {
             let (part, cause) = (&parts[*index], waited.cause);
             let who = &part.named.who;
             let is_in_tree = plan.only_tree && who.tree == epoch.tree;
@@ -114,7 +119,7 @@ impl Waits {
                 if is_slight {
                     blur(&mut key, &mut sum, true);
                 }
-                self.insert(key, sum);
+                self.insert(key, Box::new(sum));
                 if self.edges.len() >= 2 * EDGES_PER_RECORD * limit(plan) {
                     self.make_room(EDGES_PER_RECORD * limit(plan), length);
                 }
@@ -122,7 +127,7 @@ impl Waits {
         }
     }
 
-    fn insert(&mut self, key: Key, part: Sum) {
+    fn insert(&mut self, key: Key, part: Box<Sum>) {
         let Some(sum) = self.edges.get_mut(&key) else { return drop(self.edges.insert(key, part)) };
         sum.waiter.learn(&part.waiter);
         match (&mut sum.other, part.other, key.target) {
@@ -152,7 +157,7 @@ impl Waits {
 
     /// Leaves at most `room` edges.
     fn make_room(&mut self, room: usize, length: u64) {
-        let cutoff = |edges: &HashMap<Key, Sum>| {
+        let cutoff = |edges: &HashMap<Key, Box<Sum>>| {
             let mut ranks: Vec<_> = edges.iter().map(|(key, sum)| rank(key, sum, length)).collect();
             let surplus = ranks.len().checked_sub(room + 1)?;
             Some(*ranks.select_nth_unstable(surplus).1)
@@ -176,7 +181,25 @@ impl Waits {
     }
 
     pub fn edges(&self) -> impl Iterator<Item = (&Key, &Sum)> {
-        self.edges.iter()
+        self.edges.iter().map(|(key, sum)| (key, &**sum))
+    }
+}
+
+/// Thousands of processes that each wait a moment make more edges than an interval keeps, and to
+/// merge and drop those would take most of the time. So in such an epoch, a process's waits for a CPU
+/// are passed over if all of them together would not get a record.
+fn negligible(gathered: &Gathered, epoch: &Epoch, plan: &Plan) -> impl Fn(&Part, &Waited) -> bool {
+    let least = (epoch.end.saturating_sub(epoch.grid.start) / HARM_DIVISOR).min(LONG_WAIT);
+    let mut waited = HashMap::<u32, u64>::default();
+    if gathered.parts.len() > MAX_RECORDS && !plan.all_sleepers {
+        for Part { named, account, .. } in &gathered.parts {
+            *waited.entry(named.who.host_pid).or_default() += account.amounts.runq;
+        }
+    }
+    move |part, wait| {
+        wait.cause.reason() == reason::CPU
+            && wait.longest < least
+            && waited.get(&part.named.who.host_pid).is_some_and(|&all| all < least)
     }
 }
 
@@ -216,8 +239,7 @@ fn is_harm(key: &Key) -> bool {
     matches!(key.reason, reason::CPU | reason::QUOTA | reason::DISK | reason::MEMORY)
 }
 
-/// The last part of a long sleep matters
-/// however short it is, since it names the waker.
+/// The last part of a long sleep matters however short it is, since it names the waker.
 fn matters(key: &Key, sum: &Sum, length: u64) -> bool {
     sum.time.max(sum.longest) >= length / if is_harm(key) { HARM_DIVISOR } else { SLEEP_DIVISOR }
         || key.reason >= reason::CPU && sum.longest >= LONG_WAIT

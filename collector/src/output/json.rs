@@ -1,6 +1,8 @@
 //! JSON lines.
 
 use std::io::{self, Write};
+use std::sync::mpsc::sync_channel;
+use std::thread;
 
 use serde::Serializer;
 use serde_json::value::RawValue;
@@ -13,6 +15,8 @@ use crate::text::is_unsafe;
 use crate::units::Nanos;
 
 const USUAL_LINE_BYTES: usize = 1024;
+const BATCH_LINES: usize = 256;
+const MAX_WRITERS: usize = 4;
 
 /// Writes records as JSON lines.
 #[derive(Clone, Debug, Default)]
@@ -42,6 +46,35 @@ impl JsonLines {
             out,
             &Line { record, ts, seq: None, interval_ns: None, origin: &self.origin },
         )
+    }
+
+    /// Writes many such records, which several threads turn into text.
+    pub fn write_all(
+        &self,
+        out: &mut impl Write,
+        ts: Timestamp,
+        records: &[Record],
+    ) -> io::Result<()> {
+        let threads = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WRITERS));
+        thread::scope(|scope| {
+            let spawn = |turn| {
+                let (outlet, texts) = sync_channel(1);
+                let mut batches = records.chunks(BATCH_LINES).skip(turn).step_by(threads);
+                let text_of = move |batch: &[Record]| {
+                    let mut text = Vec::with_capacity(batch.len() * USUAL_LINE_BYTES);
+                    batch
+                        .iter()
+                        .try_for_each(|&record| self.write(&mut text, ts, record))
+                        .map(|()| text)
+                };
+                let work = move || batches.try_for_each(|batch| outlet.send(text_of(batch)));
+                thread::Builder::new().spawn_scoped(scope, work).map(|_| texts)
+            };
+            let writers = (0..threads).map(spawn).collect::<io::Result<Vec<_>>>()?;
+            // The first writer whose turn finds it finished marks the end.
+            let mut texts = writers.iter().cycle().map_while(|texts| texts.recv().ok());
+            texts.try_for_each(|text| out.write_all(&text?))
+        })
     }
 
     /// Writes a sum over the `length` that ended at `ts`.
@@ -152,6 +185,19 @@ mod tests {
         let text = String::from_utf8(out).unwrap();
         assert!(text.contains(r#""é\u009b2J\u202e\u2028""#), "{text}");
         assert_eq!(serde_json::from_str::<Row>(&text).unwrap(), row);
+    }
+
+    #[test]
+    fn many_records_come_out_whole_and_in_order() {
+        for count in [0, 1, BATCH_LINES, 9 * BATCH_LINES + 1] {
+            let rows = Vec::from_iter(
+                (0..count as u32).map(|pid| Row { pid: Some(pid), ..Row::default() }),
+            );
+            let (records, mut out) = (Vec::from_iter(rows.iter().map(Record::Process)), Vec::new());
+            JsonLines::default().write_all(&mut out, Timestamp::now(), &records).unwrap();
+            let read = serde_json::Deserializer::from_slice(&out).into_iter::<Row>();
+            assert_eq!(Vec::from_iter(read.map(Result::unwrap)), rows);
+        }
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! Which rows to list, and in what order.
 
+use std::cmp::{Ordering, Reverse};
+
 use super::columns::Column;
-use crate::record::{Interval, Row};
+use crate::record::{Interval, Row, Usage};
 use crate::units::Nanos;
 
 /// Orders rows, and keeps those that matter most.
@@ -27,17 +29,19 @@ impl Ranking {
                 && row.pid.is_some_and(|pid| self.pinned.contains(&pid))
         };
         rows.retain(|row| row.usage.run_ns.unwrap_or_default() >= self.min_run || is_pinned(row));
-        // Rows are large, so their indices are sorted and each row moves once.
-        let mut order: Vec<usize> = (0..rows.len()).collect();
-        order.sort_by(|&a, &b| {
-            let (a, b) = (&rows[a], &rows[b]);
-            let activity = |row: &Row| (row.usage.run_ns, row.usage.runq_ns, row.usage.blocked_ns);
-            (self.sort.map_or(std::cmp::Ordering::Equal, |column| column.compare(a, b)))
-                .then_with(|| activity(b).cmp(&activity(a)))
-                .then_with(|| (a.pid, a.tid, &a.comm).cmp(&(b.pid, b.tid, &b.comm)))
+        // Rows are large, so what they are usually ordered by is sorted, and each row moves once.
+        let key = |row: &Row| {
+            let Usage { run_ns, runq_ns, blocked_ns, .. } = row.usage;
+            (Reverse((run_ns, runq_ns, blocked_ns)), row.pid, row.tid)
+        };
+        let mut order: Vec<_> = rows.iter().map(key).zip(0..).collect();
+        order.sort_unstable_by(|(a_key, a): &(_, usize), (b_key, b)| {
+            (self.sort.map_or(Ordering::Equal, |column| column.compare(&rows[*a], &rows[*b])))
+                .then_with(|| a_key.cmp(b_key))
+                .then_with(|| (&rows[*a].comm, a).cmp(&(&rows[*b].comm, b)))
         });
         let mut rank = vec![0; rows.len()];
-        order.iter().enumerate().for_each(|(place, &index)| rank[index] = place);
+        order.iter().enumerate().for_each(|(place, &(_, index))| rank[index] = place);
         for index in 0..rows.len() {
             while rank[index] != index {
                 let place = rank[index];
@@ -65,7 +69,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::record::{RowKind, Usage};
+    use crate::record::RowKind;
 
     fn row(pid: u32, run: u64) -> Row {
         Row {

@@ -76,14 +76,14 @@ impl HostReport {
     ) -> io::Result<()> {
         let (json, ts) = (JsonLines { origin: self.origin.clone(), ..json.clone() }, self.ts());
         let rows = self.rows.iter().flat_map(|(kind, rows)| rows.iter().map(|row| kind.total(row)));
-        comparisons
+        let records = comparisons
             .iter()
             .map(Record::Comparison)
             .chain(rows)
             .chain(self.waits.iter().map(Record::Wait))
             .chain(self.findings.iter().map(Record::Finding))
-            .chain(self.commands.iter().map(Record::Command))
-            .try_for_each(|record| json.write(out, ts, record))
+            .chain(self.commands.iter().map(Record::Command));
+        json.write_all(out, ts, &Vec::from_iter(records))
     }
 }
 

@@ -41,7 +41,9 @@ impl Conversion {
 /// The totals of one run. Memory grows with the number of tasks, not of intervals.
 #[derive(Debug, Default)]
 pub struct Totals {
-    totals: HashMap<RowId, Box<Total>>,
+    /// In the order of their first rows.
+    totals: Vec<Total>,
+    places: HashMap<RowId, usize>,
     /// Each group with the processes that were counted in it.
     members: HashSet<(RowId, RowId)>,
     coverage: Coverage,
@@ -52,6 +54,7 @@ pub struct Totals {
 
 #[derive(Debug)]
 struct Total {
+    id: RowId,
     row: Row,
     presence: Presence,
     /// The last round with a row, and the last with a row that was not of another cgroup.
@@ -116,19 +119,21 @@ impl Totals {
         }
         let own_round = (row.other_cgroup != Some(true)).then_some(self.round);
         let round = row.throttled_ns.map(|_| self.round);
-        let total = match self.totals.entry(total_key) {
-            Entry::Occupied(known) => known.into_mut(),
+        let total = match self.places.entry(total_key) {
+            Entry::Occupied(place) => &mut self.totals[*place.get()],
             Entry::Vacant(new) => {
                 row.processes = row.processes.or(is_new_member.then_some(1));
                 let presence = Presence::new(self.slot);
-                new.insert(Box::new(Total {
+                new.insert(self.totals.len());
+                self.totals.push(Total {
+                    id: total_key,
                     row,
                     presence,
                     round: self.round,
                     own_round,
                     throttled_round: round,
                     cgroups: Vec::new(),
-                }));
+                });
                 return;
             }
         };
@@ -161,13 +166,13 @@ impl Totals {
     /// `began` is when the run's first interval did.
     pub fn finish(self, began: Option<Timestamp>) -> impl Iterator<Item = (RowId, Row)> {
         let clock = self.coverage.clock();
-        self.totals.into_iter().map(move |(key, mut total)| {
+        self.totals.into_iter().map(move |mut total| {
             total.end_round();
-            let Total { mut row, presence, cgroups, .. } = *total;
+            let Total { id, mut row, presence, cgroups, .. } = total;
             if let Some((keys, quota, _)) = cgroups.into_iter().max_by_key(|&(.., time)| time) {
                 (row.cgroup, row.quota_pct) = (keys, quota);
             }
-            let predates_run = match key.kind {
+            let predates_run = match id.kind {
                 kind if kind.is_group() => true,
                 // `started_at` is the process's, so it says nothing about a later thread.
                 RowKind::Thread if row.tid != row.pid => false,
@@ -176,7 +181,7 @@ impl Totals {
             if let Some(idle) = &mut row.usage.idle_ns {
                 *idle += presence.unlisted(&clock, predates_run, row.exited == Some(true));
             }
-            (key, row)
+            (id, row)
         })
     }
 }

@@ -17,9 +17,9 @@ pub const MAX_EDGES: usize = 50_000;
 #[derive(Debug, Default)]
 pub struct Edges {
     /// By all the keys that name the two ends and the reason.
-    ended: HashMap<u64, Wait>,
+    ended: HashMap<u64, Box<Wait>>,
     /// The parts of sleeps that have not ended yet, by who sleeps in what.
-    open: HashMap<u64, Wait>,
+    open: HashMap<u64, Box<Wait>>,
     /// The time of the edges that were forgotten.
     pub forgotten: Nanos,
 }
@@ -27,14 +27,16 @@ pub struct Edges {
 impl Edges {
     /// Takes the records of one interval, or of one run of a command. Oldest first.
     pub fn add(&mut self, waits: impl IntoIterator<Item = Wait>) {
-        let (open, mut ended): (Vec<_>, Vec<_>) = waits.into_iter().partition(Wait::is_open_sleep);
+        let (open, mut ended): (Vec<_>, Vec<_>) =
+            waits.into_iter().map(Box::new).partition(|wait| wait.is_open_sleep());
         // A sleep that began in an earlier interval is likely the longest of its kind.
-        ended.sort_by_key(|wait| Reverse(wait.wait_max_ns));
+        ended.sort_by_cached_key(|wait| Reverse(wait.wait_max_ns));
         for mut wait in ended {
-            if let Entry::Occupied(earlier) = self.open.entry(sleeper(&wait)) {
+            let sleeper = sleeper(&wait);
+            if let Entry::Occupied(earlier) = self.open.entry(sleeper) {
                 close(&mut wait, earlier);
             }
-            sum(&mut self.ended, edge(&wait), wait);
+            sum(&mut self.ended, edge(sleeper, &wait), wait);
         }
         open.into_iter().for_each(|wait| sum(&mut self.open, sleeper(&wait), wait));
         for edges in [&mut self.ended, &mut self.open].into_iter().filter(|e| e.len() > MAX_EDGES) {
@@ -47,13 +49,13 @@ impl Edges {
     pub fn totals(&self) -> Vec<&Wait> {
         let mut all = Vec::from_iter(self.ended.iter().chain(&self.open));
         all.sort_by_key(|&(key, wait)| (Reverse(wait.wait_ns), *key));
-        all.into_iter().map(|(_, wait)| wait).collect()
+        all.into_iter().map(|(_, wait)| &**wait).collect()
     }
 }
 
 /// Gives `wait` the earlier parts of the sleeps that it ended. Threads of one process share their
 /// records, so the short waits of one must not take the time of another that is still parked.
-fn close(wait: &mut Wait, mut earlier: OccupiedEntry<u64, Wait>) {
+fn close(wait: &mut Wait, mut earlier: OccupiedEntry<u64, Box<Wait>>) {
     let open = earlier.get_mut();
     if wait.wait_max_ns < open.wait_max_ns && wait.tid.is_none() {
         return;
@@ -68,16 +70,16 @@ fn close(wait: &mut Wait, mut earlier: OccupiedEntry<u64, Wait>) {
     }
 }
 
-fn sum(edges: &mut HashMap<u64, Wait>, key: u64, part: Wait) {
+fn sum(edges: &mut HashMap<u64, Box<Wait>>, key: u64, part: Box<Wait>) {
     match edges.entry(key) {
         Entry::Vacant(new) => drop(new.insert(part)),
         Entry::Occupied(known) => {
             let known = known.into_mut();
-            *known = Wait {
+            **known = Wait {
                 wait_ns: known.wait_ns + part.wait_ns,
                 waits: known.waits.saturating_add(part.waits),
                 wait_max_ns: known.wait_max_ns.max(part.wait_max_ns),
-                ..part
+                ..*part
             };
         }
     }
@@ -89,10 +91,10 @@ fn sleeper(wait: &Wait) -> u64 {
     FixedState::default().hash_one((who, wait.reason, &wait.syscall))
 }
 
-fn edge(wait: &Wait) -> u64 {
+fn edge(sleeper: u64, wait: &Wait) -> u64 {
     let name = wait.on_pid.is_none().then_some((&wait.on_comm, &wait.on_program, &wait.on_cgroup));
     let on = (wait.on, wait.on_pid, wait.on_tid, &wait.on_process_key, name);
-    FixedState::default().hash_one((sleeper(wait), wait.cpu, on))
+    FixedState::default().hash_one((sleeper, wait.cpu, on))
 }
 
 #[cfg(test)]

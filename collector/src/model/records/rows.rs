@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use procfreq_common::{BAND_MHZ, Identity, woken_by};
 
 use super::RecordMaker;
@@ -21,14 +22,9 @@ impl RecordMaker<'_> {
     pub(super) fn rows(&self, kind: RowKind) -> Vec<Row> {
         let tally = self.tally;
         match kind {
-            RowKind::Process => {
-                let mut rows = Vec::with_capacity(tally.processes.len());
-                tally.processes.values().for_each(|task| self.add_task(kind, task, &mut rows));
-                rows
-            }
+            RowKind::Process => self.tasks(kind, &tally.processes),
             RowKind::Thread => {
-                let mut rows = Vec::with_capacity(tally.threads.len());
-                tally.threads.values().for_each(|task| self.add_task(kind, task, &mut rows));
+                let mut rows = self.tasks(kind, &tally.threads);
                 // A thread that was admitted can have been in another cgroup too.
                 if self.plan.filter.cgroup.is_some() || self.plan.filter.pod.is_some() {
                     rows.retain(|row| self.plan.filter.admits_row(row));
@@ -39,6 +35,15 @@ impl RecordMaker<'_> {
                 .map(|(name, group)| self.group(kind, name, group))
                 .collect(),
         }
+    }
+
+    /// Oldest first, which is how they lie in memory, and keeps the processes of a service together.
+    fn tasks<K: Ord + Copy>(&self, kind: RowKind, tasks: &HashMap<K, Box<Task>>) -> Vec<Row> {
+        let mut tasks = Vec::from_iter(tasks.iter().map(|(key, task)| (*key, task)));
+        tasks.sort_unstable_by_key(|(key, _)| *key);
+        let mut rows = Vec::with_capacity(tasks.len());
+        tasks.into_iter().for_each(|(_, task)| self.add_task(kind, task, &mut rows));
+        rows
     }
 
     pub(super) fn process_key(&self, who: &Identity) -> String {
