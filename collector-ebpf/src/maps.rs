@@ -175,13 +175,6 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
-/// `0..end`, for a loop that the compiler must not unroll. The time that a program takes to load
-/// follows its length.
-#[inline(always)]
-pub fn rolled(end: u64) -> core::ops::Range<u64> {
-    0..opaque(end)
-}
-
 /// Copies word by word. A plain assignment would call `memcpy`, which copies byte by byte.
 #[inline(always)]
 pub fn copy<T: bytemuck::Pod>(to: &mut T, from: &T) {

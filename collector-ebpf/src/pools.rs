@@ -55,7 +55,7 @@ pub fn bucket<E: Entry>(key: u64, row: u32) -> Option<&'static mut u32> {
 #[inline(always)]
 pub fn find<E: Entry>(key: u64, row: u32, cpu: &CpuState) -> u32 {
     let Some(&mut mut index) = bucket::<E>(key, row) else { return NO_ENTRY };
-    for _ in maps::rolled(MAX_CHAIN) {
+    for _ in 0..MAX_CHAIN {
         let Some(head) = growing::at::<E>(index).map(E::head) else { break };
         if head.owner != cpu.owner {
             break;

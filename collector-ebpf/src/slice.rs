@@ -116,11 +116,7 @@ extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
         probe::sample_clock(until);
     }
     if config!(only_cpus) != 0 {
-        let index = rows::common_row(cpu);
-        let Some(row) = growing::at(index) else { return write_off(cpu, &slice) };
-        charge_slice(row, cpu, &slice, how);
-        charge_clock(row, index, cpu, &slice);
-        return charge_events(index);
+        return charge_cpu(&mut slice, how);
     }
 
     let Some(thread) = threads::of_current(task) else { return write_off(cpu, &slice) };
@@ -129,6 +125,20 @@ extern "C" fn close_slice(until: u64, how: u64, late: u64) -> u64 {
         growing::at(thread.row)
     });
     charge_current(thread, row.map_or(core::ptr::null_mut(), |row| row), &mut slice, how)
+}
+
+/// Where tasks are not told apart.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn charge_cpu(slice: *mut Slice, how: u64) -> u64 {
+    // Some verifiers check a function even if nothing can call it.
+    let slice = given(slice).filter(|_| config!(only_cpus) != 0);
+    let (Some(slice), Some(cpu)) = (slice, cpu()) else { return 0 };
+    let index = rows::common_row(cpu);
+    let Some(row) = growing::at(index) else { return write_off(cpu, slice) };
+    charge_slice(row, cpu, slice, how);
+    charge_clock(row, index, cpu, slice);
+    charge_events(index)
 }
 
 /// The general form of [`charge`], for a `row` that can be missing.

@@ -167,7 +167,7 @@ extern "C" fn blame_turns(thread: *mut Thread, on: u64, from: u64, mut until: u6
         // sampling instants.
         return blame_turn(thread, Cause::behind(on as u32, 0).0, from, until, 0);
     }
-    for steps in maps::rolled(TURNS) {
+    for steps in 0..TURNS {
         let Turn { since, holder } = *turns.back(steps);
         if since < until {
             let cause = Cause::behind(on as u32, holder as u32);
