@@ -69,3 +69,20 @@ fn a_full_pool_of_edges_is_counted_and_costs_the_books_nothing() {
         assert!(row["sleep_ns"]["timer"].as_u64().unwrap() > 400 * 100_000, "{}", row.0);
     }
 }
+
+/// Threads past the 8,192nd have their entries in the part of the table that grows.
+#[test]
+fn a_process_that_comes_after_thousands_of_threads_is_measured_alike() {
+    timed(|| {
+        let watch = Watch::start(&["-i", "1h"]);
+        let _crowd = Workload::start("sleep 20000 10000");
+        let mut napper = Workload::start(&format!("nap 500 1000 cpu={}", last_cpu()));
+        let own_count = napper.finish()[0];
+        let recording = watch.stop();
+        recording.assert_complete();
+        let row = recording.rows_of(napper.pid())[0];
+        assert_near("wakeups", row.int("wakeups"), own_count, 0.02);
+        assert!(row["sleep_ns"]["timer"].as_u64().unwrap() > 450 * MS, "{}", row.0);
+        assert_eq!((&row["exited"], &row["program"]), (&true.into(), &"workload".into()));
+    });
+}

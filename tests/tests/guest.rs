@@ -419,3 +419,19 @@ fn lockdown_is_named_and_the_rest_still_works() {
         }
     });
 }
+
+/// The pool of rows begins with room for about 4,200. Each kernel allocates the rest in its own way.
+#[test]
+#[ignore = "for a guest"]
+fn the_tables_grow_while_the_collector_is_stopped() {
+    const CHILDREN: usize = 6000;
+    let watch = Watch::start(&["-i", "1h", "--fields", "ppid,exited,run_ns"]);
+    signal(watch.pid(), rustix::process::Signal::STOP);
+    let mut parent = Workload::start(&format!("vforks {CHILDREN}"));
+    parent.finish();
+    signal(watch.pid(), rustix::process::Signal::CONT);
+    let recording = watch.stop();
+    recording.assert_complete();
+    let children = recording.of_type("process").filter(|row| row["ppid"] == parent.pid());
+    assert_eq!(children.filter(|row| row["exited"] == true).count(), CHILDREN);
+}

@@ -54,3 +54,21 @@ fn the_ends_of_a_pipe_wake_each_other() {
         row.0
     );
 }
+
+/// So many are timed by sampling. The oracle is the kernel's own count, from its tick.
+#[test]
+fn a_flood_of_local_packets_has_its_time_in_soft_interrupts() {
+    let kernels_count = || {
+        let stat = std::fs::read_to_string("/proc/stat").unwrap();
+        let line = stat.lines().find(|line| line.starts_with(&format!("cpu{} ", last_cpu())));
+        line.unwrap().split(' ').nth(7).unwrap().parse::<u64>().unwrap() * 10 * MS
+    };
+    timed(|| {
+        let (watch, before) = (Watch::start(&["-i", "1h"]), kernels_count());
+        Workload::start(&format!("tcp 600000 cpu={}", last_cpu())).finish();
+        let expected = kernels_count() - before;
+        let recording = watch.stop();
+        let cpu = recording.of_type("cpu").find(|cpu| cpu["cpu"] == last_cpu()).unwrap();
+        assert_time_near("time in soft interrupts", cpu.int("softirq_ns"), expected, 0.25);
+    });
+}

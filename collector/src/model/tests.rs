@@ -138,6 +138,27 @@ fn intervals(lives: &[Life], mut cuts: Vec<(u64, Ending, u8)>) -> Vec<Tally> {
     intervals
 }
 
+/// Each of 3,000 threads waits 0.6 ms in a second. Only process 1 has two of them, and so 0.1 %.
+#[test]
+fn among_thousands_of_short_waits_those_that_add_up_get_a_record() {
+    const WAIT: u64 = 600_000;
+    let mut cpu = CpuEpoch { totals: Some(Default::default()), ..CpuEpoch::default() };
+    for tid in 1..=3000 {
+        let mut row = CpuRow { who: life(tid, tid.max(2) - 1, &[]).who, ..CpuRow::default() };
+        row.amounts.runq = WAIT;
+        cpu.rows.push(row);
+        let head = Head { key: Cause::behind(0, 99).0, row: tid - 1, ..Head::default() };
+        cpu.edges.push(Edge { head, time: WAIT, longest: WAIT, count: 1, ..Edge::default() });
+    }
+    let (grid, end) = (Grid { start: START, step: 1_000_000 }, START + 1_000_000_000);
+    let (epoch, mut tally) =
+        (Epoch { grid, end, cpus: vec![cpu], ..Epoch::default() }, Tally::starting_at(START));
+    tally
+        .add(&epoch, Ending::Ends, &Plan::default(), |who| Named { who: *who, ..Named::default() });
+    let edges = tally.waits.edges().map(|(_, sum)| (sum.waiter.who.pid, sum.time));
+    assert_eq!(Vec::from_iter(edges), [(1, 2 * WAIT)]);
+}
+
 fn lives() -> impl Strategy<Value = Vec<Life>> {
     let steps = prop::collection::vec((1..4u64, 0..3u64, 1..12u64, 1..5u64), 0..4);
     prop::collection::vec((1..3u32, steps), 1..5).prop_map(|threads| {

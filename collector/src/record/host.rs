@@ -59,7 +59,7 @@ pub struct Cpu {
     pub idle_ns: Option<Nanos>,
     /// Time in device interrupt handlers and hard timers. It lies within busy and idle time.
     pub irq_ns: Option<Nanos>,
-    /// Time in soft interrupts. It lies within busy and idle time.
+    /// Time in soft interrupts. It lies within busy and idle time. In a flood of local packets it is an estimate, from one in eight.
     pub softirq_ns: Option<Nanos>,
     /// Time in which it had work and the hypervisor did not run it.
     pub steal_ns: Option<Nanos>,

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Bench;
 
 /// If nothing ends them sooner, they end by themselves after this long.
-const LIFE: Duration = Duration::from_secs(120);
+const LIFE: Duration = Duration::from_secs(600);
 
 /// Killed and waited for when dropped.
 #[derive(Default)]

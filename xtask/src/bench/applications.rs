@@ -16,8 +16,9 @@ use crate::drills::stage::Stage;
 
 /// Short, so that the host's speed drifts little between a bare window and its watched one.
 const WINDOW: Duration = Duration::from_millis(150);
-/// How long each application is measured for each of `--rounds`.
-const TIME_PER_ROUND: Duration = Duration::from_millis(2400);
+/// How long each application is measured for each of `--rounds`. It takes about 200 pairs of
+/// windows to resolve 1 %.
+const TIME_PER_ROUND: Duration = Duration::from_secs(12);
 /// A stage kills its programs after a minute, so a longer measurement takes several.
 const TIME_PER_STAGE: Duration = Duration::from_secs(45);
 const ON_ITS_CPU: &str = "taskset -c $B";

@@ -1,5 +1,6 @@
 //! What each way to use procfreq costs, at a usual size and at ten times that.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -13,14 +14,13 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use super::active_processes::ActiveProcesses;
 use super::cost::{Cost, costs, growth};
 use super::process::Running;
-use super::{Bench, compare, free_port, median};
+use super::{Bench, alternate, compare, free_port, median};
 use crate::shell::Run;
 
 const ACTIVE: [usize; 2] = [500, 5_000];
 const SHORT_LIVED: [&str; 2] = ["1000", "10000"];
-/// CPU time is the median of this many windows, of this many seconds.
-const WINDOWS: usize = 3;
-const SECONDS: u32 = 2;
+/// For how long each round takes a watcher's CPU time.
+const SECONDS: u64 = 3;
 
 /// Shell words, each with its peer's. `$1` is procfreq, `$2` a terminal and `$3` a port.
 const WATCHERS: [(&str, &str, &str); 7] = [
@@ -74,41 +74,18 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// All run at once, so that they meet the same host.
+/// One at a time. Together they would keep thousands of processes waiting for a CPU, and so make
+/// more than ten times the work for each other.
 fn watchers(bench: &Bench) -> Result<[Steady; WATCHERS.len()]> {
-    let (terminal, port) = (terminal()?, free_port()?);
     let mut lines: Vec<_> = WATCHERS.iter().flat_map(|&(_, ours, peer)| [ours, peer]).collect();
     lines.sort_unstable();
     lines.dedup();
-    let start = |line: &&str| {
-        // In a session of its own, a program takes the first terminal that it opens.
-        let mut command = Command::new("setsid");
-        command.args(["sh", "-c", &format!("IFS=; exec >/dev/null {line}"), "sh"]);
-        command.arg(&bench.procfreq).args([&terminal, &port.to_string()]).env("TERM", "xterm");
-        Running::start(&mut command)
-    };
-    let mut programs = lines.iter().map(start).collect::<Result<Vec<_>>>()?;
-    std::thread::sleep(Duration::from_millis(3500));
-
-    let mut rates = vec![Vec::new(); lines.len()];
-    for _ in 0..WINDOWS {
-        let before = programs.iter().map(Running::cpu_time).collect::<Result<Vec<_>>>()?;
-        let began = Instant::now();
-        for second in 1..=SECONDS {
-            scrape(port)?;
-            std::thread::sleep(Duration::from_secs(second.into()).saturating_sub(began.elapsed()));
-        }
-        for ((program, before), rates) in programs.iter().zip(before).zip(&mut rates) {
-            let used = program.cpu_time()?.saturating_sub(before);
-            rates.push(used.div_duration_f64(began.elapsed()) * 1e3);
-        }
-    }
-    let mut figures = std::collections::BTreeMap::new();
-    for ((line, program), rates) in lines.iter().zip(&mut programs).zip(rates) {
-        ensure!(program.is_alive(), "`{line}` ended early");
-        let peak_mb = program.megabytes("VmHWM:")?;
-        figures.insert(*line, Steady { cpu_ms_per_second: median(rates), peak_mb });
-    }
+    let rounds = alternate(bench.few_rounds(), &lines, |line| watcher(bench, line))?;
+    let medians = rounds.iter().map(|rounds| Steady {
+        cpu_ms_per_second: median(rounds.iter().map(|it| it.cpu_ms_per_second).collect()),
+        peak_mb: median(rounds.iter().map(|it| it.peak_mb).collect()),
+    });
+    let figures: BTreeMap<_, _> = lines.into_iter().zip(medians).collect();
     Ok(WATCHERS.map(|(what, line, peer)| {
         let (ours, theirs) = (figures[line], figures[peer]);
         let what = format!("  {what} ({:.1} MB)", ours.peak_mb);
@@ -116,6 +93,29 @@ fn watchers(bench: &Bench) -> Result<[Steady; WATCHERS.len()]> {
         compare(&what, "ms/s", ours.cpu_ms_per_second, (&peer, theirs.cpu_ms_per_second), None);
         ours
     }))
+}
+
+fn watcher(bench: &Bench, line: &str) -> Result<Steady> {
+    let (terminal, port) = (terminal()?, free_port()?);
+    // In a session of its own, a program takes the first terminal that it opens.
+    let mut command = Command::new("setsid");
+    command.args(["sh", "-c", &format!("IFS=; exec >/dev/null {line}"), "sh"]);
+    command.arg(&bench.procfreq).args([&terminal, &port.to_string()]).env("TERM", "xterm");
+    let mut program = Running::start(&mut command)?;
+    // Past the first report, and halfway to the next, so that the time holds whole reports.
+    std::thread::sleep(Duration::from_millis(1700));
+
+    let (before, began) = (program.cpu_time()?, Instant::now());
+    for second in 1..=SECONDS {
+        if line.contains("--listen") {
+            scrape(port)?;
+        }
+        std::thread::sleep(Duration::from_secs(second).saturating_sub(began.elapsed()));
+    }
+    let used = program.cpu_time()?.saturating_sub(before);
+    ensure!(program.is_alive(), "`{line}` ended early");
+    let cpu_ms_per_second = used.div_duration_f64(began.elapsed()) * 1e3;
+    Ok(Steady { cpu_ms_per_second, peak_mb: program.megabytes("VmHWM:")? })
 }
 
 /// The path of a new terminal, whose output is thrown away.

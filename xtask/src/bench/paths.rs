@@ -10,8 +10,11 @@ use super::tools::{Rounds, Tool};
 type Peer = (Tool, &'static str);
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let empty = (Tool::Floor("softirqs"), "two empty programs on soft interrupts");
-    path(bench, "loopback TCP messages with no switch", ["tcp", "5000"], 0.975, &[empty])?;
+    let empty = [
+        (Tool::Floor("softirq"), "one empty program on soft interrupts"),
+        (Tool::Floor("softirqs"), "two empty programs on soft interrupts"),
+    ];
+    path(bench, "loopback TCP messages with no switch", ["tcp", "5000"], 0.975, &empty)?;
     path(bench, "vfork and exit", ["vforks", "1000"], 0.95, &[])?;
     path(bench, "thread creation", ["threads", "1000"], 0.95, &[])
 }
