@@ -62,6 +62,8 @@ pub struct CpuState {
     pub counters: [u64; 2],
     /// When the hard timer that is being handled began, or 0.
     pub in_timer: u64,
+    /// The address of that timer.
+    pub timer: u64,
     /// When the device interrupt that is being handled began, or 0.
     pub in_irq: u64,
     /// When the soft interrupt that is being handled began, less `totals.irq` then, and its kind.

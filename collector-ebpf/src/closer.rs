@@ -11,7 +11,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::ProgramArray;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use procfreq_common::{CpuRow, CpuState, Edge};
+use procfreq_common::{CpuRow, CpuState, Edge, Thread};
 
 use crate::maps::{cpu, cpu_id, load, now, shared, store};
 use crate::task::Task;
@@ -76,6 +76,7 @@ extern "C" fn closer(ctx: *mut c_void) -> u32 {
 #[inline(always)]
 fn begin_observing(cpu: &mut CpuState, now: u64) {
     let task = Task::current();
+    growing::stock_up::<Thread>();
     growing::stock_up::<CpuRow>();
     growing::stock_up::<Edge>();
     pools::close_all(cpu);

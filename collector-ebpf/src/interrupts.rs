@@ -25,6 +25,8 @@ const TAIL_AFTER_SOFTIRQ: u64 = 500;
 /// In an epoch, a CPU times this many local packets' soft interrupts, and then one in so many.
 const TIMED_PACKETS: u64 = 4096;
 const PACKETS_PER_SAMPLE: u64 = 8;
+/// What a sample takes beyond this is a stall, as by a hypervisor, and says nothing of the others.
+const LONGEST_SAMPLE: u64 = 1_000_000_000 / TIMED_PACKETS;
 
 /// What this CPU is doing, as a tag of `Spell::woken`.
 #[inline(always)]
@@ -55,10 +57,10 @@ pub fn note_switch(cpu: &mut CpuState, next: Task) {
 
 #[btf_tracepoint(function = "hrtimer_expire_entry")]
 fn hrtimer_expire_entry(ctx: BtfTracePointContext) {
-    // A soft timer runs with interrupts on, where closing a slice could race with a flush.
-    let is_hard = Object(ctx.arg(0)).get::<u8>(config!(layout.hrtimer_is_soft)) == 0;
+    let timer = Object(ctx.arg(0));
+    let is_hard = timer.get::<u8>(config!(layout.hrtimer_is_soft)) == 0;
     if let Some(cpu) = cpu().filter(|_| is_hard) {
-        cpu.in_timer = now();
+        (cpu.in_timer, cpu.timer) = (now(), timer.0 as u64);
     }
 }
 
@@ -68,7 +70,11 @@ fn hrtimer_expire_exit(ctx: RawTracePointContext) {
     let Some(cpu) = cpu().filter(|cpu| cpu.in_timer != 0) else { return };
     let began = core::mem::take(&mut cpu.in_timer);
     let now = end_timer(cpu, began);
-    closer::tick(&ctx, cpu, now);
+    // A hard timer's exit is skipped if it interrupts this program, so this timer can be a soft one.
+    // Those run with interrupts on, where closing a slice could race with a flush.
+    if ctx.arg::<u64>(0) == cpu.timer {
+        closer::tick(&ctx, cpu, now);
+    }
 }
 
 /// Counts the time from `began` as a hard timer's, and returns the present time.
@@ -131,8 +137,10 @@ fn softirq_exit(_: BtfTracePointContext) {
     let has_tail = cpu.softirq_origin == softirq::INTERRUPT || is_in_tail(cpu);
     if has_tail || cpu.softirq_weight != 0 {
         let now = now();
-        cpu.totals.softirq +=
-            (now - load(&cpu.totals.irq)).saturating_sub(began) * cpu.softirq_weight;
+        if let Some(others) = cpu.softirq_weight.checked_sub(1) {
+            let time = (now - load(&cpu.totals.irq)).saturating_sub(began);
+            cpu.totals.softirq += time + others * time.min(LONGEST_SAMPLE);
+        }
         if has_tail {
             cpu.tail_until = now + TAIL_AFTER_SOFTIRQ;
         }

@@ -99,6 +99,10 @@ pub fn open<E: Entry>(
 /// The first index of a free chunk, or [`NO_ENTRY`].
 #[inline(always)]
 fn take_chunk<E: Entry>() -> u32 {
+    let first = growing::take::<E>(CHUNK);
+    if first == NO_ENTRY {
+        return NO_ENTRY;
+    }
     // CPUs can lose each other's subtractions, but no number is skipped.
     let left = load(&chunks_left()[E::POOL]) - 1;
     store(&mut chunks_left()[E::POOL], left);
@@ -106,7 +110,7 @@ fn take_chunk<E: Entry>() -> u32 {
     if left <= 0 && left & 15 == 0 {
         messages::ask_for_cut();
     }
-    growing::take::<E>(CHUNK)
+    first
 }
 
 /// Closes all of this CPU's entries.

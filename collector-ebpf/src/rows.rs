@@ -31,6 +31,9 @@ pub extern "C" fn find_row(thread: *mut Thread, now: u64) -> u64 {
     let (task, Some(cpu), Some(thread)) = (Task::current(), cpu(), given(thread)) else { return 0 };
     if threads::has_changed(thread, task) || thread.who.seen_at == 0 {
         threads::renew_token(thread, now);
+    } else if of(thread, cpu).is_some() {
+        // It lies past the array. A search by bucket gives up on long chains, and could miss it.
+        return 0;
     }
     thread.row = pools::find::<CpuRow>(thread.token, 0, cpu);
     if thread.row == NO_ENTRY {

@@ -70,6 +70,19 @@ fn a_full_pool_of_edges_is_counted_and_costs_the_books_nothing() {
     }
 }
 
+/// Their rows lie past the pool's array, and so many share a bucket that a search would miss them.
+#[test]
+fn thousands_of_threads_on_one_cpu_keep_their_rows_while_the_collector_is_stopped() {
+    let watch = Watch::start(&["-i", "1h"]);
+    signal(watch.pid(), Signal::STOP);
+    let crowd = Workload::start(&format!("crowd 60000 20000 cpu={}", last_cpu()));
+    sleep_ms(3000);
+    drop(crowd);
+    signal(watch.pid(), Signal::CONT);
+    let recording = watch.stop();
+    assert_eq!(recording.one("summary").int("unattributed_ns"), 0);
+}
+
 /// Threads past the 8,192nd have their entries in the part of the table that grows.
 #[test]
 fn a_process_that_comes_after_thousands_of_threads_is_measured_alike() {

@@ -44,14 +44,16 @@ pub trait Printer: Send + 'static {
 /// SIGINT, SIGTERM and the closing of the terminal end the running interval early, and that is
 /// written too. Any other SIGHUP reopens an output file; without one it ends the process as usual.
 pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Result<()> {
+    // Before the start, during which the terminal can be closed or the file rotated.
+    let hangups = sink.path().map(|path| Arc::new(Hangups::new(path)));
     let caught: &[i32] =
-        if sink.path().is_some() { &[SIGINT, SIGTERM, SIGHUP] } else { &[SIGINT, SIGTERM] };
+        if hangups.is_some() { &[SIGINT, SIGTERM, SIGHUP] } else { &[SIGINT, SIGTERM] };
     let signals = Signals::catch(caught)?;
 
     let (end, ended) = mpsc::channel();
     let on_end = move || _ = end.send(());
-    let writer = Writer::spawn(Session::start(options)?, sink, printer, on_end.clone())?;
-    let hangups = writer.hangups.clone();
+    let writer =
+        Writer::spawn(Session::start(options)?, sink, hangups.clone(), printer, on_end.clone())?;
     signals.for_each(move |signal| {
         if !(signal == SIGHUP && hangups.as_deref().is_some_and(Hangups::is_rotation)) {
             on_end();
@@ -64,8 +66,6 @@ pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Resu
 /// Writes block, so they get a thread that can be left behind.
 pub struct Writer {
     session: Handle,
-    /// For an output with a path.
-    hangups: Option<Arc<Hangups>>,
     /// The output as it was opened. A regular file always has room.
     output: File,
     outcome: mpsc::Receiver<Result<()>>,
@@ -76,6 +76,7 @@ impl Writer {
     pub fn spawn(
         session: Session,
         sink: Sink,
+        hangups: Option<Arc<Hangups>>,
         printer: impl Printer,
         on_end: impl FnOnce() + Clone + Send + 'static,
     ) -> Result<Self> {
@@ -85,13 +86,7 @@ impl Writer {
             on_end();
         };
         let kind = sink.file().metadata()?.file_type();
-        let hangups = sink.path().map(|path| Arc::new(Hangups::new(path)));
-        let writer = Self {
-            session: session.handle(),
-            hangups: hangups.clone(),
-            output: sink.file().try_clone()?,
-            outcome,
-        };
+        let writer = Self { session: session.handle(), output: sink.file().try_clone()?, outcome };
         if kind.is_fifo() {
             let (pipe, end) = (sink.file().try_clone()?, end.clone());
             Builder::new().name("procfreq-pipe".into()).spawn(move || end(await_close(&pipe)))?;
@@ -150,9 +145,11 @@ fn write_all(
                 continue;
             }
         };
-        if let Some(hangups) = hangups
-            && hangups.follow_rotation(&mut sink)?
-        {
+        let is_new_file = match hangups {
+            Some(hangups) => hangups.follow_rotation(&mut sink)?,
+            None => sink.is_replaced() && sink.reopen()?,
+        };
+        if is_new_file {
             printer.start(&mut sink, session.start_record())?;
         }
         match session.is_over() {

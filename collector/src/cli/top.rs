@@ -80,7 +80,7 @@ fn watch(args: &Args, options: Options, inbox: Inbox) -> Result<()> {
     };
 
     let feed = inbox.feed();
-    let writer = Writer::spawn(Session::start(live)?, sink, printer, move || feed.end())?;
+    let writer = Writer::spawn(Session::start(live)?, sink, None, printer, move || feed.end())?;
     let shown = show(options, inbox, None);
     writer.finish().and(shown)
 }

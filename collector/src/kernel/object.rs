@@ -76,6 +76,26 @@ mod tests {
         }
     }
 
+    /// Before Linux 6.0, arm64 refuses a program that has both.
+    #[test]
+    fn no_program_makes_a_tail_call_and_calls_a_function() {
+        const CALL: u8 = 0x85;
+        const TAIL_CALL: i32 = 12;
+        let words: Vec<u64> = bytemuck::pod_collect_to_vec(OBJECT);
+        let mut jumpers = Vec::new();
+        for function in
+            aya_obj::Object::parse(bytemuck::cast_slice(&words)).unwrap().functions.into_values()
+        {
+            let calls = || function.instructions.iter().filter(|one| one.code == CALL);
+            if calls().any(|call| call.src_reg() == 0 && call.imm == TAIL_CALL) {
+                assert!(calls().all(|call| call.src_reg() == 0), "{}", function.name);
+                jumpers.push(function.name);
+            }
+        }
+        jumpers.sort();
+        assert_eq!(jumpers, ["flush", "hrtimer_expire_exit"]);
+    }
+
     #[test]
     fn a_value_that_would_be_cut_is_refused() {
         assert!(configured(&Config { reference_khz: 1 << 31, ..Config::zeroed() }).is_err());

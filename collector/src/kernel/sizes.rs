@@ -71,7 +71,7 @@ impl Sizes {
             // So many that the chunks in use never call for an early cut.
             pools: [fixed(6 * possible.len() as u32 * CHUNK), fixed(CHUNK)],
             message_bytes: 64 << 10,
-            ..Self::new(Limits::default(), possible, [possible.len() as u32; 2], 0)
+            ..Self::new(Limits::default(), possible, [2 * possible.len() as u32; 2], 0)
         }
     }
 
@@ -140,6 +140,13 @@ mod tests {
         let rows = |threads| sizes.chunks_before_cut(threads)[pool::ROWS] * CHUNK;
         assert!(rows(5000) >= 2 * 5000);
         assert!(sizes.pools[pool::ROWS].limit - rows(30_000) > 20_000);
+    }
+
+    #[test]
+    fn without_tasks_a_chunk_for_each_cpu_calls_for_no_early_cut() {
+        for count in [1, 2, 64, 512] {
+            assert!(Sizes::without_tasks(&cpus(count)).chunks_before_cut(0)[pool::ROWS] > count);
+        }
     }
 
     #[test]

@@ -187,7 +187,7 @@ impl Waits {
 
 /// Thousands of processes that each wait a moment make more edges than an interval keeps, and to
 /// merge and drop those would take most of the time. So in such an epoch, a process's waits for a CPU
-/// are passed over if all of them together would not get a record.
+/// are passed over if together they are too small a part of the epoch to get a record.
 fn negligible(gathered: &Gathered, epoch: &Epoch, plan: &Plan) -> impl Fn(&Part, &Waited) -> bool {
     let least = (epoch.end.saturating_sub(epoch.grid.start) / HARM_DIVISOR).min(LONG_WAIT);
     let mut waited = HashMap::<u32, u64>::default();
@@ -198,6 +198,7 @@ fn negligible(gathered: &Gathered, epoch: &Epoch, plan: &Plan) -> impl Fn(&Part,
     }
     move |part, wait| {
         wait.cause.reason() == reason::CPU
+            && !plan.is_chosen(&part.named.who)
             && wait.longest < least
             && waited.get(&part.named.who.host_pid).is_some_and(|&all| all < least)
     }

@@ -50,7 +50,7 @@ pub static CPU: &[Metric<Cpu>] = &[
     Metric("busy_seconds_total", "Time in which it ran a task.", One(|c| seconds(c.busy_ns))),
     Metric("idle_seconds_total", "Time in which it ran no task.", One(|c| seconds(c.idle_ns))),
     Metric("irq_seconds_total", "Time in interrupt handlers. It lies within busy and idle time.", One(|c| seconds(c.irq_ns))),
-    Metric("softirq_seconds_total", "Time in soft interrupts. It lies within busy and idle time.", One(|c| seconds(c.softirq_ns))),
+    Metric("softirq_seconds_total", "Time in soft interrupts. It lies within busy and idle time. In a flood of local packets it is an estimate.", One(|c| seconds(c.softirq_ns))),
     Metric("steal_seconds_total", "Time in which it had work and the hypervisor did not run it.", One(|c| seconds(c.steal_ns))),
     Metric("cstate_seconds_total", "Time by idle state.", By("state", |c| seconds_by(&c.cstate_ns))),
     Metric("smi_total", "System management interrupts.", One(|c| count(c.smi))),
