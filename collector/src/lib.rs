@@ -3,11 +3,11 @@
 //! Data moves one way: `kernel` and `hardware` → `model` → [`record`] → `output`.
 //! The library exists for the binary and its tests. Its interface may change in any release.
 
-pub mod analysis;
-pub mod cgroup;
+mod analysis;
+mod cgroup;
 pub mod cli;
 pub mod cpu_list;
-pub mod doctor;
+mod doctor;
 pub mod hardware;
 mod heap;
 pub mod kernel;
@@ -16,14 +16,14 @@ pub mod live;
 pub mod model;
 pub mod output;
 pub mod perf;
-pub mod read;
+mod read;
 pub mod record;
-pub mod report;
+mod report;
 mod root;
 mod spelling;
-pub mod system;
+mod system;
 #[cfg(test)]
 pub mod testing;
-pub mod text;
+mod text;
 pub mod units;
-pub mod why;
+mod why;

@@ -29,7 +29,7 @@ pub fn is_favoured(wait: &Wait) -> bool {
 
 pub fn favour(policy: Option<Policy>, nice: Option<i32>) -> Option<String> {
     match (policy, nice) {
-        (Some(policy @ (Policy::Fifo | Policy::Rr | Policy::Deadline)), _) => {
+        (Some(policy), _) if policy.is_real_time() => {
             Some(format!("which is real-time (SCHED_{})", policy.to_string().to_uppercase()))
         }
         (_, Some(nice @ ..0)) => Some(format!("which is favoured (nice {nice})")),

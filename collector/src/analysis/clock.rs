@@ -78,7 +78,7 @@ impl Clocks {
         if !reaches(measured, 5, interval.interval_ns) {
             return None;
         }
-        let cpu = interval.cpus.iter().find(|cpu| Some(cpu.cpu) == row.usage.top_cpu);
+        let cpu = || interval.cpus.iter().find(|cpu| Some(cpu.cpu) == row.usage.top_cpu);
         let limits = active(&row.usage.limited_by).chain(limits_on(row.usage.top_cpu, interval));
 
         // Turbo comes and goes with load on a healthy host, so an earlier peak is the reference
@@ -108,7 +108,7 @@ impl Clocks {
             || Slowness {
                 reference: u128::from(reference) * u128::from(slow.time.0),
                 limits: limits.cloned().collect(),
-                core_type: cpu.and_then(|cpu| cpu.core_type.clone()),
+                core_type: cpu().and_then(|cpu| cpu.core_type.clone()),
                 cpu: row.usage.top_cpu,
                 ..slow
             },

@@ -284,8 +284,7 @@ impl Contention {
     fn unrecorded(scene: &Scene, subject: &Subject) -> Option<Self> {
         let (usage, run, length) = (&subject.row.usage, subject.run(), scene.length);
         let wait =
-            usage.runq_ns.filter(|_| scene.interval.waits.is_empty() && can_suffer(subject))?
-                - usage.runq_wake_ns.unwrap_or_default()
+            usage.cpu_wait().filter(|_| scene.interval.waits.is_empty() && can_suffer(subject))?
                 - explained_by_quota(subject, length);
         let is_waking = mean(wait, usage.switches.unwrap_or(0)) < WAKEUP;
         (reaches(wait, 10, length) && reaches(wait, 25, run) && !is_waking).then(|| {

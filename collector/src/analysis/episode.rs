@@ -133,7 +133,7 @@ impl Episode {
         now - self.last >= self.harm.gap()
     }
 
-    /// What is kept when there is no room: findings, those that a log lacks, and costly ones.
+    /// Its rank when episodes must be dropped: findings first, then the unwritten, then by cost.
     pub fn worth(&self) -> impl Ord + use<> {
         (self.is_found, self.written < self.last, self.harm.cost())
     }
@@ -149,7 +149,7 @@ impl Episode {
             && self.subject == other.subject
             && reaches(self.during, 50, other.during)
             && other.favoured_culprit().is_none_or(|it| self.favoured_culprit() == Some(it));
-        // Two that are each the other's culprit must not both go unsaid.
+        // If each is the other's culprit, they must not hide each other.
         let is_victim =
             self.culprit_to.is_none_or(|(_, cost)| !reaches(cost, 50, self.harm.cost()));
         self.first < other.last
@@ -180,12 +180,12 @@ impl Episode {
             && (is_last || self.writes == 0 || has_paused || is_stale || self.is_over(now))
     }
 
-    /// A log has all that it will ever hear of it.
+    /// Marks it as up to date without writing it, so that it is never due again.
     pub fn settle(&mut self) {
         self.written = self.written.max(self.last);
     }
 
-    /// A log gets the evidence too.
+    /// Notes that it has been written, and adds the evidence to `finding`.
     pub fn mark_written(&mut self, now: Nanos, finding: &mut Finding) {
         (self.writes, self.written) = (self.writes + 1, now);
         let evidence = self.evidence.as_ref().map(|(evidence, _)| evidence.clone());

@@ -38,12 +38,12 @@ pub trait Loss: Sized {
 pub struct Verdict<'a> {
     pub subject: RowId,
     pub harm: Harm,
-    /// The processes that met it, each with its part. None for the whole host.
+    /// The processes that met it, each with its part. Empty for the whole host.
     pub members: Vec<(&'a Row, Nanos)>,
     /// The records that show it, besides the members' rows.
     pub waits: Vec<&'a Wait>,
     pub culprits: Vec<&'a Row>,
-    /// The subject is rather the cause of this other subject's waits.
+    /// The subject that waited behind this one, if that is the real victim.
     pub culprit_to: Option<RowId>,
 }
 

@@ -126,12 +126,13 @@ impl Analysis {
         Nanos((self.span.0 / 4).clamp(25_000_000, 500_000_000))
     }
 
-    /// Costliest first.
+    #[cfg(test)]
     pub fn findings(&self) -> Vec<Finding> {
         self.findings_about(|_| true)
     }
 
-    /// The findings about the rows that `is_chosen` accepts, and those about the whole host.
+    /// The findings about the rows that `is_chosen` accepts, and those about the whole host,
+    /// costliest first.
     /// It is shown who a row is, not its usage. A culprit can be anyone.
     pub fn findings_about(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<Finding> {
         let mut series = Series::default();
@@ -155,7 +156,7 @@ impl Analysis {
             self.judge_pending();
         }
         let span = self.span;
-        // A log cannot take a symptom back, so that waits to see if its cause becomes a finding.
+        // A written finding cannot be withdrawn, so a symptom waits while its cause may become one.
         let is_early = |episode: &Episode| {
             let mut causes = self.open.values().filter(|other| other.is_brewing(span));
             !is_last && !episode.is_over(span) && causes.any(|cause| cause.explains(episode))

@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::record::{Cpu, Interval, Row, RowKind};
-use crate::units::Nanos;
+use crate::record::{Cpu, Interval, Row, RowKind, sum_present};
 
 /// Adds to `sum` all of `later` that a rule reads.
 pub fn extend(sum: &mut Interval, later: &Interval) {
@@ -37,13 +36,10 @@ fn add_rows(sums: &mut Vec<Row>, rows: &[Row], kind: RowKind) {
 }
 
 fn add_cpu(sum: &mut Cpu, later: &Cpu) {
-    let add = |own: Option<Nanos>, later: Option<Nanos>| {
-        own.into_iter().chain(later).reduce(Nanos::saturating_add)
-    };
-    sum.irq_ns = add(sum.irq_ns, later.irq_ns);
-    sum.softirq_ns = add(sum.softirq_ns, later.softirq_ns);
-    sum.steal_ns = add(sum.steal_ns, later.steal_ns);
-    sum.smi = sum.smi.into_iter().chain(later.smi).reduce(u64::saturating_add);
+    sum_present(&mut sum.irq_ns, &later.irq_ns);
+    sum_present(&mut sum.softirq_ns, &later.softirq_ns);
+    sum_present(&mut sum.steal_ns, &later.steal_ns);
+    sum_present(&mut sum.smi, &later.smi);
     sum.frequency += later.frequency;
     sum.limited_by.extend(later.limited_by.clone().into_iter().filter(|(_, is_active)| *is_active));
 }

@@ -47,7 +47,10 @@ impl Stalls {
             !is_favoured(wait) && cpu.and_then(|cpu| cpu.steal_ns) >= Some(wait.wait_max_ns)
         };
         let longest_of = |behind: &Behind| {
-            let waits = behind.waits.iter().filter(|wait| !is_stolen(wait));
+            let waits = behind
+                .waits
+                .iter()
+                .filter(|wait| wait.wait_max_ns >= LONG_PART && !is_stolen(wait));
             waits.map(|wait| wait.wait_max_ns).max().unwrap_or_default()
         };
         let parts = Vec::from_iter(others.iter().copied().filter(|it| longest_of(it) >= LONG_PART));

@@ -140,7 +140,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn has_exits(&self) -> bool {
-        self.members.iter().any(|member| member.exited == Some(true))
+        self.row.exited == Some(true)
     }
 
     /// Whether it asked to run only when others do not.

@@ -3,12 +3,12 @@
 mod cpus;
 mod doctor;
 mod gaps;
-pub mod measure;
-pub mod options;
+mod measure;
+mod options;
 mod report;
 mod run;
 mod schema;
-pub mod stream;
+mod stream;
 mod top;
 mod verbose;
 mod watch;

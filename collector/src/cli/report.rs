@@ -146,7 +146,7 @@ impl Args {
         }
 
         let width = out.size().0;
-        let room = self.rows.top.map_or(room_for_totals(&out), |_| usize::MAX);
+        let room = room_for_totals(&out, self.rows.top);
         let table = Table { kind: self.rows.by, fields, sort: self.rows.sort, width };
         let only_findings = records == Some(vec![RecordType::Finding]);
         let comparisons = comparisons.filter(|_| !only_findings);
@@ -170,9 +170,9 @@ impl Args {
     }
 }
 
-/// How many rows of totals leave room for the findings below them.
-pub fn room_for_totals(out: &Sink) -> usize {
-    out.size().1.saturating_sub(RESERVED_LINES).max(MIN_ROWS)
+/// How many rows of totals leave room for the findings below them, unless `--top` has chosen.
+pub fn room_for_totals(out: &Sink, top: Option<usize>) -> usize {
+    top.map_or(out.size().1.saturating_sub(RESERVED_LINES).max(MIN_ROWS), |_| usize::MAX)
 }
 
 fn is_stream(path: &Path) -> bool {

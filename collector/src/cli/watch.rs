@@ -152,7 +152,7 @@ impl Printer for Watch {
         self.ranking.apply(&mut rows);
         if intervals > 1 && !rows.is_empty() {
             writeln!(sink, "Totals of {length}")?;
-            let room = if self.ranking.top.is_some() { usize::MAX } else { room_for_totals(sink) };
+            let room = room_for_totals(sink, self.ranking.top);
             table.write_totals(sink, &rows, room)?;
             writeln!(sink)?;
         }

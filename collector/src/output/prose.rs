@@ -1,4 +1,4 @@
-//! The lines around tables: headlines, notes and a command's totals.
+//! The lines around tables: headlines and notes.
 
 use std::io::{self, Write};
 

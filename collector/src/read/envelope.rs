@@ -8,7 +8,7 @@ use serde::de::value::{BorrowedStrDeserializer, MapAccessDeserializer, StrDeseri
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
 
 use super::Standalone;
-use super::line::Body;
+use super::line::{Body, NO_RECORD};
 use crate::record::{RecordType, RowKind, Text};
 use crate::units::Nanos;
 
@@ -34,7 +34,7 @@ impl<'de> Visitor<'de> for &mut Envelope<'de> {
 
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
         if map.next_key::<Text>()?.is_none_or(|Text(key)| key != "type") {
-            return Err(Error::custom("not a procfreq record"));
+            return Err(Error::custom(NO_RECORD));
         }
         let Text(name) = map.next_value()?;
         let kind = RecordType::deserialize(StrDeserializer::<M::Error>::new(&name)).ok();

@@ -17,7 +17,7 @@ use crate::record::{
 use crate::units::Nanos;
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
-const NO_RECORD: &str = "not a procfreq record";
+pub const NO_RECORD: &str = "not a procfreq record";
 const USUAL_LINE_BYTES: usize = 512;
 /// Up to here a floating-point number that looks whole stands for a `u64`.
 const MAX_WHOLE: f64 = u64::MAX as f64;

@@ -1,5 +1,6 @@
 //! Which tasks the user asked about.
 
+use foldhash::HashMap;
 use regex_lite::Regex;
 
 use super::{CgroupKeys, Finding, Row, Wait};
@@ -15,6 +16,12 @@ pub struct Filter {
     pub pod: Option<String>,
 }
 
+/// Whether `path` is the cgroup `root`, or one below it.
+pub fn is_below(path: Option<&str>, root: &str) -> bool {
+    let rest = path.and_then(|path| path.strip_prefix(root));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.pids.is_empty() && self.comm.is_none() && self.cgroup.is_none() && self.pod.is_none()
@@ -27,10 +34,6 @@ impl Filter {
         names: impl IntoIterator<Item = impl AsRef<str>>,
         keys: &CgroupKeys,
     ) -> bool {
-        let is_below = |root: &String| {
-            let rest = keys.cgroup.as_deref().and_then(|path| path.strip_prefix(root.as_str()));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
         let is_pod = |pod: &String| match pod.split_once('/') {
             Some((namespace, name)) => {
                 keys.pod_namespace.as_deref() == Some(namespace)
@@ -43,12 +46,20 @@ impl Filter {
                 .comm
                 .as_ref()
                 .is_none_or(|regex| names.into_iter().any(|name| regex.is_match(name.as_ref())))
-            && self.cgroup.as_ref().is_none_or(is_below)
+            && self.cgroup.as_ref().is_none_or(|root| is_below(keys.cgroup.as_deref(), root))
             && self.pod.as_ref().is_none_or(is_pod)
     }
 
     pub fn admits_row(&self, row: &Row) -> bool {
         self.admits(row.pid, row.comm.iter().chain(&row.program), &row.cgroup)
+    }
+
+    /// Keeps the waits of admitted tasks. A wait names no pod, so that comes from a row of its cgroup.
+    pub fn retain_waits<'a>(&self, waits: &mut Vec<Wait>, rows: impl Iterator<Item = &'a Row>) {
+        if !self.is_empty() {
+            let keys: HashMap<_, _> = rows.map(|row| (&row.cgroup.cgroup, &*row.cgroup)).collect();
+            waits.retain(|wait| self.admits_wait(wait, keys.get(&wait.cgroup).copied()));
+        }
     }
 
     /// Judges whom a finding is about. `rows` are those of its time.
@@ -74,7 +85,7 @@ impl Filter {
     }
 
     /// Judges who waited. `keys` are those of its cgroup, where they are known.
-    pub fn admits_wait(&self, wait: &Wait, keys: Option<&CgroupKeys>) -> bool {
+    fn admits_wait(&self, wait: &Wait, keys: Option<&CgroupKeys>) -> bool {
         let path = CgroupKeys { cgroup: wait.cgroup.clone(), ..CgroupKeys::default() };
         self.admits(wait.pid, wait.comm.iter().chain(&wait.program), keys.unwrap_or(&path))
     }

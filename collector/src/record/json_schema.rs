@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Line, SCHEMA};
 
-/// `--fields` can remove any other key.
+/// The keys that every line has, whatever `--fields` says.
 const ALWAYS: [&str; 5] = ["type", "schema", "ts", "hostname", "run_id"];
 
 pub static JSON_SCHEMA: LazyLock<Value> =

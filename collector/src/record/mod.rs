@@ -15,15 +15,16 @@ mod time;
 mod wait;
 mod wall;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use self::combine::sum_present;
 pub use self::comparison::{Comparison, Per, Verdict, WallChange};
 pub use self::figure::{Figure, Figures, Text, Unit, Value};
-pub use self::filter::Filter;
+pub use self::filter::{Filter, is_below};
 pub use self::frequency::{Frequency, MhzSource};
 pub use self::host::{Core, Cpu, Package, Start, Summary};
 pub use self::id::RowId;
@@ -122,19 +123,10 @@ impl Interval {
         self.rows.get(&kind).map_or(&[], Vec::as_slice)
     }
 
-    pub fn row(&self, id: RowId) -> Option<&Row> {
-        self.rows(id.kind).iter().find(|row| row.id(id.kind) == id)
-    }
-
     /// Keeps the rows of `kinds`, and of the processes and their waits those that `filter` admits.
     /// Rows of the other kinds are made from admitted tasks in the first place.
     pub fn narrow(&mut self, kinds: &[RowKind], filter: &Filter) {
-        if !filter.is_empty() {
-            // A wait names no pod, so that comes from a row of its cgroup.
-            let rows = self.rows.values().flatten();
-            let keys: HashMap<_, _> = rows.map(|row| (&row.cgroup.cgroup, &*row.cgroup)).collect();
-            self.waits.retain(|wait| filter.admits_wait(wait, keys.get(&wait.cgroup).copied()));
-        }
+        filter.retain_waits(&mut self.waits, self.rows.values().flatten());
         self.rows.retain(|kind, _| kinds.contains(kind));
         if let Some(processes) = self.rows.get_mut(&RowKind::Process) {
             processes.retain(|row| filter.admits_row(row));

@@ -248,7 +248,7 @@ impl AddAssign<&Row> for Row {
         let usage = &mut self.usage;
         usage.idle_ns = usage.idle_ns.or(idle);
         if is_of_two_releases {
-            // The older one measured neither, which an empty map cannot say.
+            // The older release recorded neither map, so a sum would cover only part of the time.
             (usage.sleep_ns, usage.runq_hist) = Default::default();
         }
         usage.top_cpu = Place::longest(&self.places, |at| at.run).or(usage.top_cpu);

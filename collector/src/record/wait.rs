@@ -113,6 +113,12 @@ pub enum Policy {
     Ext,
 }
 
+impl Policy {
+    pub fn is_real_time(self) -> bool {
+        matches!(self, Self::Fifo | Self::Rr | Self::Deadline)
+    }
+}
+
 /// One edge of the wait-for graph: who waited, why, for whom, and how long.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -322,11 +322,8 @@ impl Host {
             }
         }
 
-        let cgroups: HashMap<_, _> =
-            report.rows.values().flatten().map(|row| (&row.cgroup.cgroup, &*row.cgroup)).collect();
-        let is_chosen =
-            |wait: &&Wait| query.filter.admits_wait(wait, cgroups.get(&wait.cgroup).copied());
-        report.waits = self.edges.totals().into_iter().filter(is_chosen).cloned().collect();
+        report.waits = self.edges.totals().into_iter().cloned().collect();
+        query.filter.retain_waits(&mut report.waits, report.rows.values().flatten());
         report.findings = self.findings.finish(&query.filter, report.rows.values().flatten());
         if !query.filter.is_empty() {
             report.commands.clear();

@@ -222,7 +222,7 @@ impl<'a> Narrator<'_, 'a> {
         }));
         let causes =
             split.parts.iter().filter(|part| convoy.is_none() || !(among(part) || is_retry(part)));
-        // Of equals, the first is the largest.
+        // `min_by_key` takes the first of equals, and the parts are sorted largest first.
         let cause = causes.min_by_key(|part| Reverse(part.explained(self.span)));
         if let Some(part) = cause {
             let rest = part

@@ -56,7 +56,7 @@ pub enum Kind<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending<'a> {
-    /// It is not known, or beside the point: nobody is to blame for the disk by reporting on it.
+    /// The waker is unknown or irrelevant: the task that completes a disk request did not cause it.
     Unnamed,
     /// It lasted for the whole window.
     Throughout,
@@ -153,11 +153,10 @@ impl<'s, 'a> Splitter<'s, 'a> {
         let members = || tasks.members(&set);
         let mut pieces = Vec::new();
         for task in members() {
-            pieces.extend(task.waits.iter().map(|wait| self.piece(task, wait, &set)));
+            let is_working = self.is_working(task);
+            pieces.extend(task.waits.iter().map(|wait| self.piece(task, wait, &set, is_working)));
             pieces.extend(
-                task.row
-                    .into_iter()
-                    .flat_map(|row| self.rest_of(row, &task.waits, self.is_working(task))),
+                task.row.into_iter().flat_map(|row| self.rest_of(row, &task.waits, is_working)),
             );
         }
         let mut row = Row::sum(members().filter_map(|task| task.row));
@@ -216,7 +215,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
         split
     }
 
-    fn piece(&self, task: &Task<'a>, wait: &'a Wait, own: &TaskSet) -> Piece<'a> {
+    fn piece(&self, task: &Task<'a>, wait: &'a Wait, own: &TaskSet, is_working: bool) -> Piece<'a> {
         let other = Who::other_end(wait);
         let mut others = TaskSet::from_iter(self.tasks.matching(other));
         let is_above = |task: &usize| self.above.iter().any(|set| set.contains(task));
@@ -258,9 +257,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
         };
         let is_retry = !is_one_thread(task) && wait.wait_ns.0 < RETRY.0.saturating_mul(wait.waits);
         let interest = match wait.on {
-            _ if is_work(wait) || self.is_working(task) || ending == Ending::Children => {
-                Interest::Work
-            }
+            _ if is_work(wait) || is_working || ending == Ending::Children => Interest::Work,
             Some(_) if is_retry => Interest::Work,
             Some(_) => Interest::Timed,
             None => Interest::Parked,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::tasks::{TaskSet, Tasks, Who};
-use crate::record::{CgroupKeys, Filter, Row, RowKind};
+use crate::record::{Row, RowKind, is_below};
 use crate::spelling::nearest;
 
 const SUGGESTIONS: usize = 3;
@@ -47,11 +47,10 @@ impl Target {
             let groups =
                 Vec::from_iter(groups.filter(|(own, _)| Some(own) == kind).map(|(_, row)| *row));
             // A wait names no unit or pod, so the row of its cgroup speaks for it.
-            let is_in_group = |who: &Who| {
-                kind == Some(&RowKind::Cgroup)
-                    && groups.iter().any(|row| row.cgroup.cgroup.as_deref() == who.cgroup)
-            };
-            let tasks = tasks.those(|task| is_meant(&task.who, task.row) || is_in_group(&task.who));
+            let cgroups = groups.iter().filter(|_| kind == Some(&RowKind::Cgroup));
+            let paths = BTreeSet::from_iter(cgroups.map(|row| row.cgroup.cgroup.as_deref()));
+            let tasks = tasks
+                .those(|task| is_meant(&task.who, task.row) || paths.contains(&task.who.cgroup));
             (!tasks.is_empty() || !groups.is_empty()).then_some(Chosen { tasks, groups })
         };
         match self {
@@ -63,15 +62,8 @@ impl Target {
             Self::Name(name) => choose(&|who, _| [who.comm, who.program].contains(&Some(name)))
                 .or_else(|| choose(&|who, row| other_names(who, row).any(|other| other == name)))
                 .ok_or_else(|| not_found("process", name, tasks, |who| who.name())),
-            Self::Cgroup(root) => {
-                let filter = Filter { cgroup: Some(root.clone()), ..Filter::default() };
-                let keys = |who: &Who| CgroupKeys {
-                    cgroup: who.cgroup.map(String::from),
-                    ..CgroupKeys::default()
-                };
-                choose(&|who, _| filter.admits(None, who.comm, &keys(who)))
-                    .ok_or_else(|| not_found("cgroup", root, tasks, |who| who.cgroup))
-            }
+            Self::Cgroup(root) => choose(&|who, _| is_below(who.cgroup, root))
+                .ok_or_else(|| not_found("cgroup", root, tasks, |who| who.cgroup)),
         }
     }
 }

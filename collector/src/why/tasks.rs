@@ -36,6 +36,8 @@ pub struct Tasks<'a> {
     /// When the window began.
     pub began: Timestamp,
     by_pid: HashMap<Option<u32>, Vec<usize>>,
+    /// By `program`, and by `comm`.
+    by_name: HashMap<&'a str, Vec<usize>>,
 }
 
 impl<'a> Who<'a> {
@@ -97,12 +99,23 @@ impl<'a> Tasks<'a> {
         let by_thread = waits.iter().any(|wait| wait.tid.is_some())
             || (waits.is_empty() && rows.iter().all(|(kind, _)| *kind == RowKind::Thread));
 
-        let mut tasks = Self { all: Vec::new(), groups, began, by_pid: HashMap::default() };
+        let mut tasks = Self {
+            all: Vec::new(),
+            groups,
+            began,
+            by_pid: HashMap::default(),
+            by_name: HashMap::default(),
+        };
         let mut known = HashMap::default();
         let mut place = |tasks: &mut Self, who: Who<'a>| {
             let name = who.name().filter(|_| who.pid.is_none());
             *known.entry((who.pid, who.key, who.tid, name)).or_insert_with(|| {
                 tasks.by_pid.entry(who.pid).or_default().push(tasks.all.len());
+                for name in
+                    who.program.into_iter().chain(who.comm.filter(|_| who.comm != who.program))
+                {
+                    tasks.by_name.entry(name).or_default().push(tasks.all.len());
+                }
                 tasks.all.push(Task { who, ..Task::default() });
                 tasks.all.len() - 1
             })
@@ -132,9 +145,11 @@ impl<'a> Tasks<'a> {
 
     /// A record of small waits can name a program and no process, so there can be several.
     pub fn matching(&self, who: Who<'a>) -> impl Iterator<Item = usize> {
-        let by_pid = self.by_pid.get(&who.pid).filter(|_| who.pid.is_some());
-        let by_name = if who.pid.is_none() && who.name().is_some() { self.all.len() } else { 0 };
-        let candidates = by_pid.into_iter().flatten().copied().chain(0..by_name);
+        let places = match who.pid {
+            Some(_) => self.by_pid.get(&who.pid),
+            None => who.program.or(who.comm).and_then(|name| self.by_name.get(name)),
+        };
+        let candidates = places.into_iter().flatten().copied();
         candidates.filter(move |&place| who.covers(&self.all[place].who))
     }
 

@@ -56,9 +56,11 @@ pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
             .areas(figures);
 
     let across = usize::from(left.width).saturating_sub(LABEL_WIDTH + SCALE_WIDTH);
-    let history: Vec<_> = (view.timeline.history(across).into_iter())
-        .map(|interval| (interval.interval_ns, find(interval, kind, subject).map(|row| &row.usage)))
+    let rows: Vec<_> = (view.timeline.history(across).into_iter())
+        .map(|interval| (interval.interval_ns, find(interval, kind, subject)))
         .collect();
+    let history =
+        Vec::from_iter(rows.iter().map(|&(length, row)| (length, row.map(|row| &row.usage))));
     let mut lines = graphs(&history, across);
     match row {
         Some(row) => lines.extend(figures_of(interval, kind, row, left.width.into())),
@@ -66,12 +68,7 @@ pub fn draw(view: &View, interval: &Interval, area: Rect, buffer: &mut Buffer) {
     }
     Text::from(lines).render(left, buffer);
 
-    let rows = view
-        .timeline
-        .history(across)
-        .into_iter()
-        .filter_map(|interval| find(interval, kind, subject));
-    let sum = Row::sum(rows).unwrap_or_default().usage;
+    let sum = Row::sum(rows.iter().filter_map(|&(_, row)| row)).unwrap_or_default().usage;
     Text::from(histogram(&sum, right.height.into())).render(right, buffer);
 
     Text::from(notes_on(view, subject, notes)).render(notes, buffer);

@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::pages::excerpt;
+use super::pages::first_line;
 use crate::analysis::kind_name;
 use crate::output::split::parties;
 use crate::record::{Finding, Notice};
@@ -15,7 +15,7 @@ pub fn line(troubles: &[Notice], findings: &[Finding], width: usize) -> Option<S
         count => format!("! (1 of {count}) "),
     };
     match troubles.first() {
-        Some(trouble) => excerpt([mark + &trouble.message], width, 1).pop(),
+        Some(trouble) => first_line(&(mark + &trouble.message), width),
         None => finding(&mark, findings.first()?, width),
     }
 }
@@ -25,7 +25,7 @@ pub fn line(troubles: &[Notice], findings: &[Finding], width: usize) -> Option<S
 pub fn finding(mark: &str, finding: &Finding, width: usize) -> Option<String> {
     let whole = format!("{mark}{}", plain(&finding.message));
     let [victim, Some(culprit)] = parties(finding) else {
-        return excerpt([whole], width, 1).pop();
+        return first_line(&whole, width);
     };
     if whole.width() <= width {
         return Some(whole);

@@ -86,19 +86,11 @@ fn why(view: &View, width: usize) -> Vec<Line<'static>> {
     lines.iter().flat_map(|line| wrap(line, width)).map(Line::from).collect()
 }
 
-/// Like [`wrap`], in `height` lines at most. A cut falls between words, and is marked.
-pub fn excerpt(
-    texts: impl IntoIterator<Item = String>,
-    width: usize,
-    height: usize,
-) -> Vec<String> {
-    let mut lines: Vec<_> =
-        texts.into_iter().flat_map(|text| wrap(&text, width.saturating_sub(2))).collect();
-    if lines.len() > height {
-        lines.truncate(height);
-        lines.last_mut().into_iter().for_each(|last| last.push_str(" …"));
-    }
-    lines
+/// The first line of `text` in `width` cells. A cut falls between words, and is marked.
+pub fn first_line(text: &str, width: usize) -> Option<String> {
+    let mut lines = wrap(text, width.saturating_sub(2)).into_iter();
+    let first = lines.next()?;
+    Some(if lines.next().is_some() { first + " …" } else { first })
 }
 
 /// `text`, made safe for a terminal, in lines of `width` cells. Later lines are indented.

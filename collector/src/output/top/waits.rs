@@ -3,7 +3,7 @@
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
-use super::pages::excerpt;
+use super::pages::first_line;
 use crate::output::split::{Part, waits_of};
 use crate::output::table::percent;
 use crate::record::{Interval, Row, RowKind, Wait};
@@ -43,7 +43,8 @@ pub fn line(wait: &Wait, span: Nanos, width: usize) -> Line<'static> {
     };
     let amount = format!("{amount:>6} ");
     let amount = if Part::Waiting(wait.reason).is_delay() { amount.red() } else { amount.into() };
-    let words = excerpt([describe(wait)], width.saturating_sub(amount.width()), 1).concat();
+    let words =
+        first_line(&describe(wait), width.saturating_sub(amount.width())).unwrap_or_default();
     let mut line = Line::from_iter([amount, words.into()]);
     let longest = (wait.waits > 1).then(|| format!(", up to {}", wait.wait_max_ns).dim());
     line.extend(longest.filter(|longest| line.width() + longest.width() <= width));

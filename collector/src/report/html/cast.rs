@@ -17,7 +17,7 @@ use crate::units::Nanos;
 const NOTABLE: f64 = 0.05;
 
 pub struct Cast<'a> {
-    kind: RowKind,
+    pub kind: RowKind,
     /// The length of what was recorded.
     pub span: Nanos,
     pub edges: Edges<'a>,

@@ -78,7 +78,7 @@ fn host_article(host: &HostReport) -> Markup {
             p.facts { (plain(&hardware.chain(labels).collect::<Vec<_>>().join(" · "))) }
             (findings::list(host))
             @if let Some(axis) = &axis { (lanes::section(&host.findings, &cast, axis)) }
-            (graph::section(host))
+            (graph::section(host, &cast))
             @if let Some(axis) = &axis { (frequency::section(&cast, axis, nominal)) (heat::maps(axis)) }
             @for (&kind, rows) in &host.rows { (bars::section(host, &cast, kind, rows)) }
             @if let Some(unavailable) = unavailable {

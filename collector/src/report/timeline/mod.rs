@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 pub use self::subject::Subject;
 use super::builder::Period;
+use crate::largest::keep_largest;
 use crate::output::split::{Part, Split};
 use crate::record::{Frequency, Interval, Reason, Row, RowId, RowKind, Wait};
 use crate::units::{CpuId, Nanos};
@@ -146,9 +147,9 @@ impl Timeline {
 impl Column {
     fn trim(&mut self) {
         if self.subjects.len() > 2 * KEPT_SUBJECTS {
-            let mut cells = Vec::from_iter(std::mem::take(&mut self.subjects));
-            cells.sort_by_cached_key(|(id, cell)| (Reverse(cell.split.interest(|_| true)), *id));
-            self.subjects.extend(cells.into_iter().take(KEPT_SUBJECTS));
+            keep_largest(&mut self.subjects, KEPT_SUBJECTS, |(id, cell)| {
+                (cell.split.interest(|_| true), Reverse(*id))
+            });
         }
     }
 }

@@ -9,7 +9,7 @@ use super::axis::{WIDTH, round};
 use super::cast::Cast;
 use super::edges::End;
 use crate::output::split::Part;
-use crate::record::{EndedBy, Policy, Reason, RowKind};
+use crate::record::{EndedBy, Reason, RowKind};
 use crate::report::HostReport;
 use crate::text::{plain, tail};
 use crate::units::Nanos;
@@ -31,9 +31,10 @@ struct Picture<'a> {
     most: Nanos,
 }
 
-pub fn section(host: &HostReport) -> Markup {
+pub fn section<'a>(host: &'a HostReport, cast: &Cast<'a>) -> Markup {
     // Waits name processes, whatever the rows are.
-    let cast = &Cast::new(host, RowKind::Process);
+    let own = (cast.kind != RowKind::Process).then(|| Cast::new(host, RowKind::Process));
+    let cast = own.as_ref().unwrap_or(cast);
     let victims: Vec<_> = host.findings.iter().filter_map(|finding| cast.victim(finding)).collect();
     let nodes = lay_out(&cast.edges, &victims);
     let Some(last) = nodes.last() else { return html! {} };
@@ -83,7 +84,7 @@ impl Picture<'_> {
                 let holder = edge.filter(|edge| edge.reason == Reason::Cpu);
                 let policy = holder
                     .and_then(|edge| edge.chief.on_policy)
-                    .filter(|policy| matches!(policy, Policy::Fifo | Policy::Rr | Policy::Deadline))
+                    .filter(|policy| policy.is_real_time())
                     .map(|policy| policy.to_string());
                 (name, Vec::from_iter(which.into_iter().chain(policy)).join(", "), subject.cgroup)
             }
