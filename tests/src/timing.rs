@@ -7,8 +7,11 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::panic::Location;
+use std::time::Duration;
 
 const ATTEMPTS: usize = 3;
+/// Between attempts. A neighbour on a shared host disturbs for several seconds at a time.
+const PAUSE: Duration = Duration::from_secs(15);
 
 thread_local! {
     /// The misses of the attempt that is running, if one is.
@@ -32,6 +35,7 @@ pub fn timed(mut attempt: impl FnMut()) {
         if cfg!(not(test)) {
             let _ =
                 writeln!(std::io::stderr(), "TIMING MISSED, attempt {number}: {:.400}", misses[0]);
+            std::thread::sleep(if number < ATTEMPTS { PAUSE } else { Duration::ZERO });
         }
     }
     panic!("the timing was off in all {ATTEMPTS} attempts; in the last:\n{report}");

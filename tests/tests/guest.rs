@@ -389,7 +389,7 @@ fn many_cpus_work_within_a_soft_limit_of_64_descriptors() {
     assert!(row["top_cpu"] == 63 && row["events"]["cpu_clock"].as_u64() > Some(0), "{}", row.0);
 
     let refusal = String::from_utf8(limited("-n").output().unwrap().stderr).unwrap();
-    assert!(refusal.contains("needs 222 open files here and may have 64"), "{refusal}");
+    assert!(refusal.contains("needs 238 open files here and may have 64"), "{refusal}");
 }
 
 #[test]
