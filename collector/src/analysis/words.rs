@@ -77,7 +77,8 @@ pub fn all_clear<'a>(totals: impl IntoIterator<Item = &'a Row>) -> String {
     let busiest = totals.into_iter().filter_map(|row| Some((row.usage.run_ns?, row)));
     if let Some((run, row)) = busiest.max_by_key(|(run, _)| *run) {
         text += &format!(" The most CPU time went to {}, which {}", name(row), ran(run));
-        if let Some((reason, time)) = row.usage.sleep_ns.iter().max_by_key(|(_, time)| **time) {
+        let longest = row.usage.sleep_ns.iter().max_by_key(|(_, time)| **time);
+        if let Some((reason, time)) = longest.filter(|(_, time)| super::reaches(**time, 1, run)) {
             text += &format!(" and slept longest in {reason} ({time})");
         }
         text += ".";

@@ -127,3 +127,12 @@ fn findings_of_all_kinds_are_ranked_by_cost() {
     interval.rows.clear();
     expect([interval], &[(Steal, 300, None, None), expected[3]]);
 }
+
+#[test]
+fn the_all_clear_leaves_out_a_sleep_that_is_nothing_beside_the_run_time() {
+    let tells_of = |asleep: u64| {
+        let row = json!({"comm": "ld", "run_ns": 12_000_000, "sleep_ns": {"disk": asleep}});
+        crate::analysis::all_clear([&serde_json::from_value(row).unwrap()]).contains("in disk")
+    };
+    assert_eq!([9_000, 3_000_000].map(tells_of), [false, true]);
+}
