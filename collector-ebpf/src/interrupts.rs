@@ -159,7 +159,7 @@ fn is_in_tail(cpu: &mut CpuState) -> bool {
 }
 
 /// How many local packets' soft interrupts this one stands for. The two readings of the clock
-/// would cost a loopback connection 2 % of its speed, so a flood of them is sampled.
+/// would cost a loopback connection 1 % of its speed, so a flood of them is sampled.
 #[inline(always)]
 fn weigh(cpu: &mut CpuState) -> u64 {
     cpu.local_packets += 1;
