@@ -27,6 +27,15 @@ fn await_an_interval(file: &Path) {
     assert!(has_come, "nothing more was written to {}", file.display());
 }
 
+/// Returns once an interval is in `file`. Dropping the second value closes the terminal.
+fn record_on_a_terminal(file: &Path) -> (Child, fs::File) {
+    let mut command = procfreq(&BOUNDED);
+    let terminal = give_terminal(command.arg("-o").arg(file));
+    let child = command.spawn().unwrap();
+    await_an_interval(file);
+    (child, terminal)
+}
+
 /// Long before its 20 s are over.
 #[track_caller]
 fn assert_ends(child: &mut Child) {
@@ -39,10 +48,7 @@ fn assert_ends(child: &mut Child) {
 fn closing_the_terminal_ends_a_recording_and_rotating_it_does_not() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log");
-    let mut command = procfreq(&BOUNDED);
-    let terminal = give_terminal(command.arg("-o").arg(&file));
-    let mut child = command.spawn().unwrap();
-    await_an_interval(&file);
+    let (mut child, terminal) = record_on_a_terminal(&file);
     fs::rename(&file, folder.path().join("log.1")).unwrap();
     signal(child.id(), Signal::HUP);
     await_an_interval(&file);
@@ -56,10 +62,7 @@ fn closing_the_terminal_ends_a_recording_and_rotating_it_does_not() {
 fn a_hangup_that_is_passed_on_ends_a_recording() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log");
-    let mut command = procfreq(&BOUNDED);
-    let _terminal = give_terminal(command.arg("-o").arg(&file));
-    let mut child = command.spawn().unwrap();
-    await_an_interval(&file);
+    let (mut child, _terminal) = record_on_a_terminal(&file);
     signal(child.id(), Signal::HUP);
     assert_ends(&mut child);
 }
@@ -68,10 +71,7 @@ fn a_hangup_that_is_passed_on_ends_a_recording() {
 fn only_a_hangup_that_follows_no_rotation_ends_a_recording() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log");
-    let mut command = procfreq(&BOUNDED);
-    let _terminal = give_terminal(command.arg("-o").arg(&file));
-    let mut child = command.spawn().unwrap();
-    await_an_interval(&file);
+    let (mut child, _terminal) = record_on_a_terminal(&file);
     for old in ["log.1", "log.2"] {
         fs::rename(&file, folder.path().join(old)).unwrap();
         signal(child.id(), Signal::HUP);
