@@ -88,6 +88,7 @@ CREATE TABLE IF NOT EXISTS procfreq
     pod_uid String,
     other_cgroup Nullable(Bool),
     quota_pct Nullable(UInt64),
+    quota_cgroup LowCardinality(String),
     user_ns Nullable(UInt64),
     sys_ns Nullable(UInt64),
     runq_hist Map(LowCardinality(String), UInt64),

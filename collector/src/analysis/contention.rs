@@ -41,7 +41,7 @@ pub struct Behind<'a> {
     /// Largest first.
     pub waits: Vec<&'a Wait>,
     pub time: Nanos,
-    count: u64,
+    pub count: u64,
 }
 
 /// Every subject's waits for a CPU in one second, without the harmless ones.

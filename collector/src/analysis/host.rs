@@ -49,11 +49,18 @@ impl InterruptLoad {
             .iter()
             .filter(|cpu| reaches(work(cpu), LOADED_PERCENT, scene.length));
         loaded.clone().next()?;
-        // A server's workers often queue on another CPU than the one that takes its interrupts.
+        // Over loopback, a client's CPU can take more of the interrupt work than its server's.
+        let is_shared = |cpu: &&Cpu| reaches(work(cpu), LOADED_PERCENT / 2, scene.length);
+        let sharing =
+            BTreeSet::from_iter(scene.interval.cpus.iter().filter(is_shared).map(|it| it.cpu));
         let (mut waits, mut waiters) = (Vec::new(), Vec::new());
         for subject in scene.subjects.iter().filter(|it| can_suffer(it) && !computes(it)) {
             for &(wait, holder) in &subject.waits {
-                if wait.reason == Reason::Cpu && !is_behind_hog(scene, wait, holder) {
+                let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
+                if wait.reason == Reason::Cpu
+                    && cpu.is_some_and(|cpu| sharing.contains(&cpu))
+                    && !is_behind_hog(scene, wait, holder)
+                {
                     waits.push(wait);
                     waiters.push((title(&subject.row), (wait.waits, wait.wait_ns)));
                 }

@@ -38,7 +38,7 @@ fn judge_alone<'a>(
         true => None,
         false => Faults::judge(subject, length).or_else(|| Blocked::judge(subject, length)),
     };
-    let storm = Storm::judge(row, length).filter(|_| sleep.is_none());
+    let storm = Storm::judge(subject, length).filter(|_| sleep.is_none());
     let steal = Steal::judge(row, length).filter(|_| storm.is_none());
     [
         sleep,

@@ -39,6 +39,8 @@ use crate::units::Nanos;
 
 /// Shorter intervals are added up to this length before they are judged.
 const LEAST_JUDGED: Nanos = Nanos(900_000_000);
+/// The least time that is worth a finding.
+const FLOOR: Nanos = millis(500);
 /// Past this many episodes, the half that matters least is forgotten.
 const MAX_EPISODES: usize = 512;
 /// The costliest findings of each kind are kept, so that one kind cannot bury another.
@@ -108,8 +110,8 @@ impl Analysis {
                 ),
             }
         }
-        let (span, floor) = (self.span, self.floor());
-        self.open.values_mut().for_each(|episode| episode.weigh(floor));
+        let span = self.span;
+        self.open.values_mut().for_each(|episode| episode.weigh(FLOOR));
         let over = self.open.extract_if(.., |_, episode| episode.is_over(span));
         self.closed.extend(over.map(|(_, episode)| episode).filter(|episode| episode.is_found));
 
@@ -121,9 +123,15 @@ impl Analysis {
         }
     }
 
-    /// The least time that is worth a finding: half a second, or less in a run of under 2 s.
+    /// Judges what is left, as if the run ended here. In one of under 2 s, less is worth a finding.
+    fn conclude(&mut self) {
+        self.judge_pending();
+        let floor = self.floor();
+        self.open.values_mut().for_each(|episode| episode.weigh(floor));
+    }
+
     fn floor(&self) -> Nanos {
-        Nanos((self.span.0 / 4).clamp(25_000_000, 500_000_000))
+        Nanos(self.span.0 / 4).clamp(millis(25), FLOOR)
     }
 
     #[cfg(test)]
@@ -143,8 +151,8 @@ impl Analysis {
     /// The same, with one finding for each episode, in no order.
     pub fn episodes(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<Finding> {
         let mut whole = Cow::Borrowed(self);
-        if self.pending.is_some() {
-            whole.to_mut().judge_pending();
+        if self.pending.is_some() || self.floor() < FLOOR {
+            whole.to_mut().conclude();
         }
         whole.tell(&is_chosen, |_| true).into_iter().map(|(_, finding)| finding).collect()
     }
@@ -153,7 +161,7 @@ impl Analysis {
     /// Each has all of its episode so far. With `is_last`, all that the log still lacks.
     pub fn news(&mut self, is_chosen: impl Fn(&Row) -> bool, is_last: bool) -> Vec<Finding> {
         if is_last {
-            self.judge_pending();
+            self.conclude();
         }
         let span = self.span;
         // A written finding cannot be withdrawn, so a symptom waits while its cause may become one.

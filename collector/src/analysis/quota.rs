@@ -18,6 +18,8 @@ pub struct Throttled {
     throttled_periods: u64,
     periods: u64,
     quota_pct: Option<u64>,
+    /// The cgroup that has the quota, if that is an ancestor of its tasks' own.
+    ancestor: Option<String>,
 }
 
 /// Every row repeats the figures of its cgroup, so they must not be added.
@@ -42,12 +44,13 @@ pub fn explained_by_quota(subject: &Subject, length: Nanos) -> Nanos {
 }
 
 impl Throttled {
-    /// One verdict for each cgroup.
+    /// One verdict for each cgroup that has a quota.
     pub fn judge<'a>(scene: &'a Scene) -> Vec<Verdict<'a>> {
         let mut cgroups = BTreeMap::<RowId, Vec<&Subject>>::new();
         for subject in &scene.subjects {
             if subject.row.throttled_ns > Some(Nanos::ZERO) || quota_waits(subject) > Nanos::ZERO {
-                cgroups.entry(subject.row.id(RowKind::Cgroup)).or_default().push(subject);
+                let path = subject.row.quota_cgroup.as_ref().or(subject.row.cgroup.cgroup.as_ref());
+                cgroups.entry(RowId::new(RowKind::Cgroup, path)).or_default().push(subject);
             }
         }
         let judge = |(id, subjects): (RowId, Vec<&'a Subject>)| {
@@ -67,6 +70,7 @@ impl Throttled {
                     throttled_periods: count(|row| row.throttled_periods).unwrap_or(0),
                     periods: count(|row| row.quota_periods).unwrap_or(0),
                     quota_pct: count(|row| row.quota_pct),
+                    ancestor: all().find_map(|subject| subject.row.quota_cgroup.clone()),
                 };
                 let members = all().flat_map(|subject| match subject.row.usage.runq_ns {
                     Some(_) => subject.sharing(|row| row.usage.runq_ns),
@@ -90,6 +94,7 @@ impl Loss for Throttled {
         self.throttled_periods = self.throttled_periods.saturating_add(later.throttled_periods);
         self.periods = self.periods.saturating_add(later.periods);
         self.quota_pct = later.quota_pct.or(self.quota_pct);
+        self.ancestor = later.ancestor.or(self.ancestor.take());
     }
 
     fn cost(&self) -> Nanos {
@@ -97,9 +102,13 @@ impl Loss for Throttled {
     }
 
     fn describe(&self, name: &str, who: &Row, during: Nanos) -> String {
-        let Self { cost, runnable, throttled_periods, periods, quota_pct } = *self;
+        let Self { cost, runnable, throttled_periods, periods, quota_pct, .. } = *self;
         let quota = quota_pct.map(|percent| format!(" of {percent}%")).unwrap_or_default();
-        let cgroup = cgroup_name(who);
+        let cgroup = match &self.ancestor {
+            // A pod's own quota lies above its containers, and is best known by the pod's name.
+            Some(path) if who.cgroup.pod_uid.is_none() => format!("cgroup {path}"),
+            _ => cgroup_name(who),
+        };
         let periods = match (throttled_periods, periods) {
             (0, _) => String::new(),
             (some, all) if some <= all => {

@@ -6,12 +6,13 @@ use super::harm::Loss;
 use super::quota::explained_by_quota;
 use super::subject::{Scene, Subject};
 use super::words::{per_second, times};
-use super::{millis, reaches};
-use crate::record::{FindingKind, Row, Wait};
+use super::{millis, portion, reaches};
+use crate::record::{FindingKind, Row};
 use crate::units::Nanos;
 
 /// A stall is longer than this: several time slices, and a bound of `runq_hist`.
 const STALL_US: u64 = 16_384;
+const STALL: Nanos = Nanos(STALL_US * 1_000);
 /// A holder had a part in a stall if one wait behind it was this long. Such waits are always recorded.
 pub const LONG_PART: Nanos = millis(10);
 /// Fewer can be chance, unless one is as long as `LONE_STALL`.
@@ -33,49 +34,82 @@ impl Stalls {
         others: &[&'b Behind<'a>],
     ) -> Option<(Self, Vec<&'b Behind<'a>>)> {
         let usage = &subject.row.usage;
-        // Nobody misses a task that hardly runs. A quota's stalls are the quota's finding.
+        // Nobody misses a task that hardly runs.
         let is_resting = usage.run_ns.is_some_and(|run| !reaches(run, 1, scene.length))
             && per_second(subject.requests(), scene.length) < 5;
-        if others.is_empty() || is_resting || explained_by_quota(subject, scene.length) >= LONG_PART
-        {
+        if is_resting {
             return None;
         }
-        // A hypervisor that stops the CPU makes any holder seem slow.
-        let is_stolen = |wait: &Wait| {
-            let mut cpus = scene.interval.cpus.iter();
-            let cpu = cpus.find(|cpu| Some(cpu.cpu) == wait.cpu.or(usage.runq_cpu));
-            !is_favoured(wait) && cpu.and_then(|cpu| cpu.steal_ns) >= Some(wait.wait_max_ns)
-        };
-        let longest_of = |behind: &Behind| {
-            let waits = behind
-                .waits
-                .iter()
-                .filter(|wait| wait.wait_max_ns >= LONG_PART && !is_stolen(wait));
-            waits.map(|wait| wait.wait_max_ns).max().unwrap_or_default()
-        };
-        let parts = Vec::from_iter(others.iter().copied().filter(|it| longest_of(it) >= LONG_PART));
-        let longest = parts.iter().map(|behind| longest_of(behind)).max()?;
+        // A quota's stalls are the quota's finding. Only a holder from outside can add others.
+        let is_throttled = explained_by_quota(subject, scene.length) >= LONG_PART;
+        let holder_of = |behind: &Behind| behind.holder.map(|holder| &scene.subjects[holder]);
+        let is_outsider = |holder: &Subject| holder.row.cgroup.cgroup != subject.row.cgroup.cgroup;
+        let suspects = Vec::from_iter(others.iter().copied().filter(|behind| {
+            !is_throttled || (holder_of(behind).is_some_and(is_outsider) && longest(behind) > STALL)
+        }));
         let ended = usage.runq_hist.range(STALL_US + 1..).map(|(_, &count)| count);
-        let is_long = longest > Nanos(STALL_US * 1_000);
+        let ended = ended.fold(0, u64::saturating_add);
+
+        let is_own_doing = |behind: &&Behind| !is_stolen(scene, subject, behind);
+        let is_long_part = |behind: &&Behind| longest(behind) >= LONG_PART;
+        let has_long_part = suspects.iter().any(is_long_part);
+        let parts = suspects.into_iter().filter(|it| is_long_part(it) || !has_long_part);
+        let parts = Vec::from_iter(parts.filter(is_own_doing));
+        let longest_part = parts.iter().map(|behind| longest(behind)).max()?;
+        let (is_long, in_stalls) = (longest_part > STALL, least_in_stalls(subject, &parts));
         // The histogram has all its long waits, and these holders may have caused only some.
-        let most = parts.iter().map(|behind| behind.time).sum::<Nanos>().0 / LONG_PART.0;
-        let count = match usage.runq_hist.is_empty() {
-            true => u64::from(is_long),
-            false => ended.fold(0, u64::saturating_add).min(most),
+        let count = match has_long_part {
+            true if usage.runq_hist.is_empty() => u64::from(is_long),
+            true => ended.min(total(&parts).0 / LONG_PART.0),
+            false => ended.min(in_stalls.0 / STALL.0),
         };
         (count > 0 || is_long).then(|| {
-            let mut blame = Blame::default();
+            let (mut blame, all) = (Blame::default(), total(&parts));
             for behind in &parts {
-                let time = Nanos(longest_of(behind).0.saturating_mul(count.max(1)));
-                let holder = behind.holder.map(|holder| &scene.subjects[holder]);
-                blame.add(Blame::of(holder, behind.waits[0], time.min(behind.time)));
+                let time = match has_long_part {
+                    true => Nanos(longest(behind).0.saturating_mul(count.max(1))),
+                    false => portion(in_stalls, behind.time, all),
+                };
+                blame.add(Blame::of(holder_of(behind), behind.waits[0], time.min(behind.time)));
             }
             blame.add_cpus(cpus_of(subject, &parts));
             // A wait behind several holders is longer than any one's part.
             let whole = usage.runq_max_ns.unwrap_or_default().min(blame.total);
-            (Self { count, longest: longest.max(whole), blame }, parts)
+            (Self { count, longest: longest_part.max(whole), blame }, parts)
         })
     }
+}
+
+fn longest(behind: &Behind) -> Nanos {
+    behind.waits.iter().map(|wait| wait.wait_max_ns).max().unwrap_or_default()
+}
+
+fn total(parts: &[&Behind]) -> Nanos {
+    parts.iter().map(|behind| behind.time).sum()
+}
+
+/// A hypervisor that stops the CPU makes any holder seem slow.
+fn is_stolen(scene: &Scene, subject: &Subject, behind: &Behind) -> bool {
+    let wait = behind.waits[0];
+    let of_cpu = || {
+        let waited_for = wait.cpu.or(subject.row.usage.runq_cpu);
+        scene.interval.cpus.iter().find(|cpu| Some(cpu.cpu) == waited_for)?.steal_ns
+    };
+    let of_holder = behind.holder.and_then(|holder| scene.subjects[holder].row.usage.steal_ns);
+    !is_favoured(wait)
+        && of_holder.or_else(of_cpu).is_some_and(|steal| reaches(steal, 50, longest(behind)))
+}
+
+/// Holders that come one after another make a stall, though each has only a short part in it. This
+/// is their time, less what it could be if all their parts were of the longest waits that are no stalls.
+fn least_in_stalls(subject: &Subject, parts: &[&Behind]) -> Nanos {
+    let mut left = parts.iter().map(|behind| behind.count).fold(0, u64::saturating_add);
+    let short = subject.row.usage.runq_hist.range(..=STALL_US).rev().map(|(&bound, &count)| {
+        let taken = count.min(left);
+        left -= taken;
+        Nanos((bound * 1_000).saturating_mul(taken))
+    });
+    total(parts) - short.sum()
 }
 
 impl Loss for Stalls {

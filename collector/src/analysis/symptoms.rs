@@ -6,11 +6,13 @@ use super::harm::{Loss, Verdict};
 use super::subject::Subject;
 use super::words::{per_second, percent, times};
 use super::{millis, reaches};
-use crate::record::{FindingKind, Row};
+use crate::record::{FindingKind, Reason, Row};
 use crate::units::Nanos;
 
 /// Twice the rate of a 1 ms sleep loop, which many healthy programs have.
 const TIMER_STORM_HZ: u64 = 2_000;
+/// That rate is allowed to each process of a subject, up to this many.
+const MOST_EXCUSED: u64 = 10;
 /// A task that runs longer than this for each wakeup is working, not polling.
 const STORM_RUN: Nanos = Nanos(100_000);
 /// A guest's idle CPU is woken by the hypervisor, which may book up to this much as steal.
@@ -80,12 +82,16 @@ pub struct Storm {
 }
 
 impl Storm {
-    pub fn judge(row: &Row, length: Nanos) -> Option<Self> {
-        let usage = &row.usage;
+    pub fn judge(subject: &Subject, length: Nanos) -> Option<Self> {
+        let usage = &subject.row.usage;
         let (wakeups, run) = (usage.wakeups_timer?, usage.run_ns?);
-        let is_storm = per_second(wakeups, length) >= TIMER_STORM_HZ
+        let processes = (subject.members.len() as u64).clamp(1, MOST_EXCUSED);
+        // Busy threads that queue for a lock with a timeout, as in CPython, are working.
+        let retries_a_lock = usage.main_sleep() == Some(Reason::Futex) && reaches(run, 50, length);
+        let is_storm = per_second(wakeups, length) >= TIMER_STORM_HZ * processes
             && wakeups > usage.wakeups.unwrap_or(0) / 2
-            && run.0 < STORM_RUN.0.saturating_mul(wakeups);
+            && run.0 < STORM_RUN.0.saturating_mul(wakeups)
+            && !retries_a_lock;
         let idle_ended = usage.idle_ended_ns.unwrap_or_default();
         is_storm.then_some(Self {
             run,

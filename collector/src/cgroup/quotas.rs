@@ -66,19 +66,25 @@ impl Quotas {
         let mut changes: HashMap<PathBuf, Option<Throttling>> = HashMap::new();
         let mut limit = |path: &str| {
             let folder = controller.folder(path)?;
-            let (mut tightest, mut longest) = (None, None);
-            for level in folder.ancestors().take_while(|up| up.starts_with(&controller.mount)) {
+            let (mut tightest, mut longest, mut levels_up) = (None, None, 0);
+            let levels = folder.ancestors().take_while(|up| up.starts_with(&controller.mount));
+            for (up, level) in levels.enumerate() {
                 let quota = self.quotas.entry(level.to_owned());
                 let Some(quota) = *quota.or_insert_with(|| controller.quota_pct(level)) else {
                     continue;
                 };
-                tightest = Some(quota.min(tightest.unwrap_or(u64::MAX)));
                 let change = changes.entry(level.to_owned());
                 let change = change.or_insert_with(|| self.baselines.advance(controller, level));
-                longest = longest.max(*change);
+                let is_tighter = tightest.is_none_or(|tightest| quota < tightest);
+                let [time, most] = [*change, longest].map(|it| it.map(|it: Throttling| it.time));
+                if time > most || (time == most && is_tighter) {
+                    (longest, levels_up) = (*change, up);
+                }
+                tightest = if is_tighter { Some(quota) } else { tightest };
             }
             Some(Quota {
                 quota_pct: tightest?,
+                levels_up,
                 throttled_ns: longest.map(|change| change.time),
                 throttled_periods: longest.map(|change| change.periods),
                 quota_periods: longest.map(|change| change.all_periods),
@@ -191,7 +197,7 @@ mod tests {
     fn quota(quota_pct: u64, periods: u64) -> Quota {
         let throttled_ns = Some(Nanos(periods * 1_000_000));
         let (throttled_periods, quota_periods) = (Some(periods), Some(2 * periods));
-        Quota { quota_pct, throttled_ns, throttled_periods, quota_periods }
+        Quota { quota_pct, levels_up: 0, throttled_ns, throttled_periods, quota_periods }
     }
 
     #[test]
@@ -204,9 +210,11 @@ mod tests {
             assert_eq!(quotas.unavailable(), None);
             tree.set("/pod", Some(20), 107);
             let sample = quotas.sample(&["/", "/free", "/pod/a", "/pod/removed"]);
-            let expected = ["/pod/a", "/pod/removed"].map(|path| (path.into(), quota(20, 7)));
+            let of_pod = |periods| Quota { levels_up: 1, ..quota(20, periods) };
+            let expected = ["/pod/a", "/pod/removed"].map(|path| (path.into(), of_pod(7)));
             assert_eq!(sample, expected.into());
-            assert_eq!(quotas.sample(&["/pod/a"])["/pod/a"], quota(20, 0));
+            assert_eq!(sample["/pod/a"].ancestor_of("/pod/a").unwrap(), "/pod");
+            assert_eq!(quotas.sample(&["/pod/a"])["/pod/a"], of_pod(0));
         }
     }
 

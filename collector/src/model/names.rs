@@ -1,6 +1,7 @@
 //! A task, with the names that the kernel's IDs stand for.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::Arc;
 
 use procfreq_common::Identity;
@@ -23,17 +24,26 @@ pub struct Cgroup {
 pub struct Quota {
     /// The tightest quota on it or an ancestor, in percent of one CPU.
     pub quota_pct: u64,
-    /// Since the last sample, at the level that was throttled longest.
+    /// How far above the cgroup the level lies that was throttled longest, since the last sample.
+    pub levels_up: usize,
     pub throttled_ns: Option<Nanos>,
     pub throttled_periods: Option<u64>,
     pub quota_periods: Option<u64>,
 }
 
 impl Quota {
+    /// The path of that level, unless it is `path` itself.
+    pub fn ancestor_of(&self, path: &str) -> Option<String> {
+        let ancestor = Path::new(path).ancestors().nth(self.levels_up);
+        ancestor.filter(|_| self.levels_up > 0)?.to_str().map(String::from)
+    }
+
     /// Adds a later sample.
     pub fn add(&mut self, later: &Self) {
         *self = Self {
             quota_pct: later.quota_pct,
+            levels_up: if later.throttled_ns > Some(Nanos::ZERO) { later } else { &*self }
+                .levels_up,
             throttled_ns: self.throttled_ns.zip(later.throttled_ns).map(|(a, b)| a + b),
             throttled_periods: self
                 .throttled_periods

@@ -100,6 +100,8 @@ figures! {
         other_cgroup: Option<bool>, derived, Text "OTHER_CGROUP";
         /// The tightest CPU quota on the cgroup or an ancestor, in percent of one CPU.
         quota_pct: Option<u64>, latest, Count "QUOTA%";
+        /// The ancestor whose quota the figures of throttling are about. Left out if it is the cgroup's own.
+        quota_cgroup: Option<String>, latest, Text "QUOTA_CGROUP";
         /// Time for which that quota throttled the whole cgroup, summed over CPUs.
         throttled_ns: Option<Nanos>, sum_present, Share "THROT", metric "throttled_seconds_total";
         /// Quota periods in which the cgroup was throttled.

@@ -50,6 +50,27 @@ fn thrashing_is_neither_blocked_nor_a_storm() {
 }
 
 #[test]
+fn a_cold_start_counts_only_in_a_run_that_is_as_short() {
+    let cold = second([task(1, 300, 0, Value::Null)], [sleep(1, "memory", "", 150, 100)]);
+    expect([cold.clone()], &[(MemoryPressure, 150, Some(1), None)]);
+    expect([vec![cold], vec![second([], []); 29]].concat(), &[]);
+}
+
+#[test]
+fn retries_of_a_lock_and_a_few_1_ms_loops_are_no_storm() {
+    let woken = |pid, run, wakeups: u64, reason: &str| {
+        let keys = json!({"comm": "x", "wakeups": wakeups, "wakeups_timer": wakeups, "sleep_ns": {reason: MS}});
+        task(pid, run, 0, keys)
+    };
+    expect([second([woken(1, 1100, 19_000, "futex")], [])], &[]);
+    expect([second([woken(1, 100, 19_000, "futex")], [])], &[(WakeupStorm, 100, Some(1), None)]);
+    let loops =
+        |count| [second(Vec::from_iter((1..=count).map(|pid| woken(pid, 5, 950, "timer"))), [])];
+    expect(loops(3), &[]);
+    expect(loops(30), &[(WakeupStorm, 150, Some(1), None)]);
+}
+
+#[test]
 fn deaths_are_counted_across_minutes() {
     let death =
         |pid| second([task(pid, 10, 0, json!({"comm": "api", "exited": true, "signal": 9}))], []);

@@ -135,6 +135,67 @@ fn few_long_waits_are_stalls() {
 }
 
 #[test]
+fn short_holders_in_a_row_make_a_stall_only_if_no_short_waits_explain_them() {
+    let behind_workers = |hist| {
+        let victim =
+            task(1, 400, 64, json!({"wakeups": 9000, "runq_hist": hist, "runq_max_ns": 32}));
+        let workers = (2..10).map(|pid| task(pid, 8, 0, json!({"comm": "worker"})));
+        let waits = Vec::from_iter((2..10).map(|pid| behind(1, pid, 8, 2, NONE)));
+        vec![second(Vec::from_iter(workers.chain([victim])), waits); 3]
+    };
+    let found =
+        expect(behind_workers(json!({"8": 9000, "32768": 2})), &[(Stall, 192, Some(1), Some(2))]);
+    assert!(found.contains("6 times for up to 32.0ms") && found.contains("worker (8"), "{found}");
+    expect(behind_workers(json!({"8": 9000, "4096": 16, "32768": 2})), &[]);
+}
+
+#[test]
+fn only_steal_from_the_holder_excuses_a_stall() {
+    let with_steal = |from_holder: u64| {
+        let mut interval = stalled(2, 30);
+        interval.cpus.push(record(json!({"cpu": 0, "steal_ns": 60}), NONE));
+        interval.rows.get_mut(&RowKind::Process).unwrap()[1].usage.steal_ns =
+            Some(millis(from_holder));
+        vec![interval; 3]
+    };
+    expect(with_steal(4), &[(Stall, 180, Some(1), Some(2))]);
+    expect(with_steal(45), &[]);
+}
+
+#[test]
+fn a_little_throttling_does_not_hide_stalls_behind_another_cgroup() {
+    let behind_one_in = |cgroup: &str| {
+        let keys = json!({"wakeups": 9000, "runq_hist": {"32768": 2}, "throttled_ns": 15});
+        let rows = [task(1, 400, 75, keys), task(2, 60, 0, json!({"cgroup": cgroup}))];
+        vec![second(rows, [behind(1, 2, 60, 2, NONE), sleep(1, "quota", "", 15, 3)]); 3]
+    };
+    expect(behind_one_in("/b"), &[(Stall, 180, Some(1), Some(2))]);
+    expect(behind_one_in("/a"), &[]);
+}
+
+#[test]
+fn a_quota_on_an_ancestor_is_one_finding_that_names_it() {
+    let service = |pid| {
+        let keys =
+            json!({"cgroup": format!("/s/{pid}"), "quota_cgroup": "/s", "throttled_ns": 700});
+        task(pid, 50, 900 + u64::from(pid), keys)
+    };
+    let found =
+        expect([second([1, 2, 3].map(service), [])], &[(QuotaThrottling, 700, Some(3), None)]);
+    assert!(found.contains("throttled cgroup /s for 700ms"), "{found}");
+}
+
+#[test]
+fn a_cpu_that_is_kept_for_interrupts_is_no_harm_to_tasks_elsewhere() {
+    let peer = |pid| task(pid, 500, 400, json!({"wakeups": 40_000}));
+    let waits = [behind(1, 2, 400, 40_000, NONE), behind(2, 1, 400, 40_000, NONE)];
+    let mut interval = second([peer(1), peer(2)], waits);
+    let cpu = |(cpu, soft)| record(json!({"cpu": cpu, "softirq_ns": soft}), NONE);
+    interval.cpus = [(0, 10), (1, 450)].map(cpu).into();
+    expect([interval], &[]);
+}
+
+#[test]
 fn stalls_behind_a_real_time_task_stand_beside_an_ordinary_hog() {
     let mut both = stalled(2, 30);
     both.waits[0].on_policy = Some(crate::record::Policy::Fifo);

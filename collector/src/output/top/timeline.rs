@@ -8,12 +8,16 @@ use anyhow::Result;
 
 use crate::analysis::{Analysis, Series};
 use crate::record::{Filter, Finding, Interval, Origin, Start};
+use crate::units::Nanos;
 
 const MAX_MOMENTS: usize = 600;
 /// Rows, waits and CPUs in all the moments that are kept.
 const MAX_RECORDS: usize = 20_000;
 /// Findings, waits and `why` are drawn from this many intervals, so that they do not flicker.
 pub const FINDINGS_SPAN: usize = 10;
+
+/// From this length on, `watch` judges the seconds within an interval.
+const LONG_INTERVAL: Nanos = Nanos(1_500_000_000);
 
 /// An interval, and the run that it belongs to.
 #[derive(Clone, Debug, Default)]
@@ -86,12 +90,10 @@ impl Timeline {
     /// The findings of the last [`FINDINGS_SPAN`] intervals, costliest first.
     pub fn findings(&self, filter: &Filter) -> Vec<Finding> {
         let history = self.history(FINDINGS_SPAN);
-        // The findings that were recorded beside groups came from processes, and so say more.
-        let has_only_groups =
-            |interval: &&Interval| interval.rows.keys().all(|kind| kind.is_group());
-        if self.current().is_some_and(|now| now.start.findings)
-            && history.iter().all(has_only_groups)
-        {
+        // Recorded findings came from processes and single seconds, so they say more than such intervals.
+        let is_coarse = history.iter().any(|interval| interval.interval_ns >= LONG_INTERVAL)
+            || history.iter().flat_map(|interval| interval.rows.keys()).all(|kind| kind.is_group());
+        if self.current().is_some_and(|now| now.start.findings) && is_coarse {
             let mut series = Series::default();
             history
                 .iter()
@@ -166,6 +168,18 @@ mod tests {
         let mut timeline = Timeline::default();
         (0..5).for_each(|seq| timeline.push(moment(seq, MAX_RECORDS / 2)));
         assert_eq!((timeline.first, timeline.end()), (3, 5));
+    }
+
+    #[test]
+    fn a_minute_shows_the_findings_that_were_made_from_its_seconds() {
+        let mut minute = moment(1, 1);
+        minute.start = Arc::new(Start { findings: true, ..Start::default() });
+        minute.interval.interval_ns = Nanos(60_000_000_000);
+        let finding = serde_json::json!({"kind": "cpu_contention", "cost_ns": 2, "message": "m"});
+        minute.interval.findings = vec![serde_json::from_value(finding).unwrap()];
+        let mut timeline = Timeline::default();
+        timeline.push(minute);
+        assert_eq!(timeline.findings(&Filter::default()).len(), 1);
     }
 
     proptest! {
