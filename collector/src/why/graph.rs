@@ -31,7 +31,21 @@ impl Graph {
         }
         let summary = &interval.summary;
         self.has_gaps |= summary.lost_total > 0 || summary.waits_left_out > Some(0);
-        self.add_waits(&interval.waits, interval.ts, interval.interval_ns);
+
+        // A sleep that ended here has no more of this interval than its task's row has for the reason.
+        let mut slept = HashMap::<_, Nanos>::default();
+        if interval.waits.iter().any(|wait| wait.wait_max_ns > self.span) {
+            for row in interval.rows.values().flatten().filter(|row| row.pid.is_some()) {
+                for (&reason, &time) in &row.usage.sleep_ns {
+                    *slept.entry((row.pid, row.tid, reason)).or_default() += time;
+                }
+            }
+        }
+        let length = interval.interval_ns;
+        self.extend(&interval.waits, interval.ts, length, |wait| {
+            let slept = wait.on.and_then(|_| slept.get(&(wait.pid, wait.tid, wait.reason)));
+            slept.map_or(length, |&slept| slept.min(length))
+        });
     }
 
     pub fn add_row(&mut self, kind: RowKind, row: &Row) {
@@ -45,15 +59,26 @@ impl Graph {
 
     /// Makes the window longer by `length`, in which `waits` were written.
     pub fn add_waits(&mut self, waits: &[Wait], ended: Timestamp, length: Nanos) {
-        self.span += length;
-        self.ended = self.ended.max(ended);
+        self.extend(waits, ended, length, |_| length);
+    }
+
+    /// `within` is the most of `length` that one sleep of a record can have taken.
+    fn extend(
+        &mut self,
+        waits: &[Wait],
+        ended: Timestamp,
+        length: Nanos,
+        within: impl Fn(&Wait) -> Nanos,
+    ) {
         self.edges.add(waits.iter().map(|wait| {
-            let (long, rest) = long_sleeps(wait);
-            match wait.reason.is_sleep() && long.each > self.span {
-                true => long.cut_to(self.span, rest, wait),
+            let ((long, rest), most) = (long_sleeps(wait), self.span + within(wait));
+            match wait.reason.is_sleep() && long.each > most {
+                true => long.cut_to(most, rest, wait),
                 false => wait.clone(),
             }
         }));
+        self.span += length;
+        self.ended = self.ended.max(ended);
     }
 
     /// Takes from an interval after the window the sleeps that reach back into it. A sleep is

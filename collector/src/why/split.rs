@@ -1,7 +1,8 @@
 //! Divides the time of some tasks into parts, and follows the large ones to those they waited for.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::target::Chosen;
 use super::tasks::{Task, TaskSet, Tasks, Who};
@@ -89,7 +90,18 @@ struct Piece<'a> {
     time: Nanos,
     interest: Interest,
     wait: Option<&'a Wait>,
-    others: TaskSet,
+    others: Rc<Others>,
+}
+
+/// The tasks at the other end of a wait. A record of small waits names only a program, which can
+/// have thousands of processes, so all records with one end share this.
+#[derive(Default)]
+struct Others {
+    set: TaskSet,
+    /// There are some, and all are among those who wait.
+    are_own: bool,
+    /// Some are further up the chain.
+    are_above: bool,
 }
 
 pub struct Splitter<'s, 'a> {
@@ -151,10 +163,19 @@ impl<'s, 'a> Splitter<'s, 'a> {
     ) -> Split<'a> {
         let tasks = self.tasks;
         let members = || tasks.members(&set);
-        let mut pieces = Vec::new();
+        let (mut pieces, mut ends) = (Vec::new(), BTreeMap::<Who, Rc<Others>>::new());
         for task in members() {
             let is_working = self.is_working(task);
-            pieces.extend(task.waits.iter().map(|wait| self.piece(task, wait, &set, is_working)));
+            for wait in &task.waits {
+                let others = match (wait.reason, wait.on, wait.pid) {
+                    (Reason::Child, None, Some(pid)) => self.children(pid, &set),
+                    _ => Rc::clone(
+                        ends.entry(Who::other_end(wait))
+                            .or_insert_with_key(|&who| self.others(who, &set)),
+                    ),
+                };
+                pieces.push(self.piece(task, wait, others, is_working));
+            }
             pieces.extend(
                 task.row.into_iter().flat_map(|row| self.rest_of(row, &task.waits, is_working)),
             );
@@ -215,16 +236,33 @@ impl<'s, 'a> Splitter<'s, 'a> {
         split
     }
 
-    fn piece(&self, task: &Task<'a>, wait: &'a Wait, own: &TaskSet, is_working: bool) -> Piece<'a> {
+    fn is_above(&self, task: &usize) -> bool {
+        self.above.iter().any(|set| set.contains(task))
+    }
+
+    fn others(&self, who: Who<'a>, own: &TaskSet) -> Rc<Others> {
+        let set = TaskSet::from_iter(self.tasks.matching(who));
+        let are_above = set.iter().any(|task| self.is_above(task));
+        Rc::new(Others { are_own: !set.is_empty() && set.is_subset(own), are_above, set })
+    }
+
+    /// The living children of `pid`, which an open wait for a child leads to.
+    fn children(&self, pid: u32, own: &TaskSet) -> Rc<Others> {
+        let is_child = |row: &Row| row.ppid == Some(pid) && row.exited != Some(true);
+        let mut set = self.tasks.those(|task| task.row.is_some_and(is_child));
+        set.retain(|task| !own.contains(task) && !self.is_above(task));
+        Rc::new(Others { set, ..Others::default() })
+    }
+
+    fn piece(
+        &self,
+        task: &Task<'a>,
+        wait: &'a Wait,
+        others: Rc<Others>,
+        is_working: bool,
+    ) -> Piece<'a> {
         let other = Who::other_end(wait);
-        let mut others = TaskSet::from_iter(self.tasks.matching(other));
-        let is_above = |task: &usize| self.above.iter().any(|set| set.contains(task));
         let is_throughout = wait.wait_max_ns.share_of(self.span) >= Some(0.95);
-        if wait.reason == Reason::Child && wait.on.is_none() && wait.pid.is_some() {
-            let is_child = |row: &Row| row.ppid == wait.pid && row.exited != Some(true);
-            others = self.tasks.those(|task| task.row.is_some_and(is_child));
-            others.retain(|task| !own.contains(task) && !is_above(task));
-        }
         let is_like = |ended: &&Wait| {
             (ended.reason, &ended.syscall) == (wait.reason, &wait.syscall)
                 && ended.waits > 0
@@ -244,10 +282,10 @@ impl<'s, 'a> Splitter<'s, 'a> {
             }
             // Many can have held the CPU, and only together may they be the largest part.
             (Reason::Cpu, _) => Ending::Unnamed,
-            _ if has_other && !others.is_empty() && others.is_subset(own) => Ending::EachOther,
-            _ if has_other && others.iter().any(is_above) => Ending::Cycle(other.name()),
+            _ if has_other && others.are_own => Ending::EachOther,
+            _ if has_other && others.are_above => Ending::Cycle(other.name()),
             _ if has_other => Ending::Task(other.name(), other.cgroup),
-            (Reason::Child, None) if !others.is_empty() => Ending::Children,
+            (Reason::Child, None) if !others.set.is_empty() => Ending::Children,
             (_, Some(EndedBy::Task)) => Ending::Unnamed,
             (_, Some(EndedBy::Device)) => Ending::Device,
             _ if is_throughout => Ending::Throughout,
@@ -312,7 +350,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
 
 impl<'a> Piece<'a> {
     fn new(kind: Kind<'a>, time: Nanos, interest: Interest) -> Self {
-        Self { kind, time, interest, wait: None, others: TaskSet::new() }
+        Self { kind, time, interest, wait: None, others: Rc::default() }
     }
 }
 
@@ -331,9 +369,9 @@ fn is_work(wait: &Wait) -> bool {
 }
 
 fn gather(pieces: Vec<Piece<'_>>) -> Vec<Part<'_>> {
-    let mut parts = BTreeMap::new();
-    for Piece { kind, time, wait, others, .. } in
-        pieces.into_iter().filter(|p| p.time > Nanos::ZERO)
+    let (mut parts, mut added) = (BTreeMap::new(), BTreeSet::new());
+    for &Piece { kind, time, wait, ref others, .. } in
+        pieces.iter().filter(|p| p.time > Nanos::ZERO)
     {
         let part = parts.entry(kind).or_insert_with(|| {
             let (time, waits, others, followed) = Default::default();
@@ -341,7 +379,9 @@ fn gather(pieces: Vec<Piece<'_>>) -> Vec<Part<'_>> {
         });
         part.time += time;
         part.waits.extend(wait);
-        part.others.extend(others);
+        if !others.set.is_empty() && added.insert((kind, Rc::as_ptr(others))) {
+            part.others.extend(&others.set);
+        }
     }
     let mut parts = Vec::from_iter(parts.into_values());
     parts.sort_by_key(|part| Reverse(part.time));

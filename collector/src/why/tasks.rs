@@ -120,11 +120,19 @@ impl<'a> Tasks<'a> {
                 tasks.all.len() - 1
             })
         };
+        // A thread's row has its own name. A wait always has the process's.
+        let names: HashMap<_, _> = (waits.iter().filter(|_| by_thread))
+            .flat_map(|wait| [Who::waiter(wait), Who::other_end(wait)])
+            .filter_map(|who| Some(((who.pid?, who.key), who.comm?)))
+            .collect();
         let mut process = Who::default();
         for (kind, row) in rows {
             let who = Who::of_row(row);
             if (who.pid, who.key) != (process.pid, process.key) || who.pid.is_none() {
-                process = who;
+                let of_process =
+                    who.pid.filter(|_| who.tid.is_some_and(|tid| Some(tid) != who.pid));
+                let comm = of_process.and_then(|pid| names.get(&(pid, who.key))).copied();
+                process = Who { comm: comm.or(who.comm), ..who };
             }
             if by_thread == (kind == RowKind::Thread) {
                 let place = place(&mut tasks, Who { comm: process.comm, ..who });

@@ -96,6 +96,33 @@ Over 3.00s to 08:00:03Z, client (pid 0) spent 96% waiting on a socket (recvfrom)
 }
 
 #[test]
+fn a_sleep_from_before_the_window_has_only_what_the_row_has_of_it() {
+    let server = row(1, 2900, json!({"sleep_ns": {"poll": 100 * MS}}));
+    let minutes = json!({"waits": 1, "wait_max_ns": 200_000 * MS});
+    let waits = vec![wait(1, "poll", 200_000, "device".into(), minutes)];
+    let answer = why(&graph(RowKind::Process, vec![server], waits), "api");
+    assert!(answer.sentence.ends_with("api (pid 1) spent 97% running."), "{}", answer.sentence);
+}
+
+#[test]
+fn a_process_keeps_its_name_though_only_a_named_thread_was_active() {
+    let worker = row(2, 900, json!({"tid": 7, "comm": "io-reader"}));
+    let waits = vec![wait(2, "disk", 2100, "device".into(), json!({"tid": 7}))];
+    let answer = why(&graph(RowKind::Thread, vec![worker], waits), "db");
+    assert!(answer.heading.starts_with("db (pid 2)"), "{}", answer.heading);
+}
+
+#[test]
+fn waits_that_name_only_a_program_do_not_multiply_its_processes() {
+    const PROCESSES: u32 = 30_000;
+    let own = |pid| json!({"pid": pid, "program": "pool", "on_program": "pool"});
+    let rows = (10..10 + PROCESSES).map(|pid| row(4, 1, own(pid)));
+    let waits = (10..10 + PROCESSES).map(|pid| wait(4, "futex", 9, "task".into(), own(pid)));
+    let answer = why(&graph(RowKind::Process, rows.collect(), waits.collect()), "pool");
+    assert!(answer.sentence.contains("each other"), "{}", answer.sentence);
+}
+
+#[test]
 fn a_recording_of_cgroups_has_the_same_chain() {
     let cgroup = with(json!({"cgroup": "/a", "processes": 4, "run_ns": 1710 * MS}), json!({}));
     let answer = why(&graph(RowKind::Cgroup, vec![cgroup], chain()), "client");
