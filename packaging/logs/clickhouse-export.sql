@@ -3,6 +3,7 @@
 SELECT *
 FROM procfreq
 WHERE hostname = {host:String} AND ts > now() - toIntervalHour({hours:UInt32})
-ORDER BY ts
+-- The totals of a `run` share their time with its last interval, and `command` must end them.
+ORDER BY ts, seq IS NULL, type = 'command'
 SETTINGS date_time_output_format = 'iso'
 FORMAT JSONEachRow

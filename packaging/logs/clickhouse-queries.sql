@@ -11,14 +11,17 @@ GROUP BY hostname
 ORDER BY effective_mhz
 LIMIT 20;
 
--- The services that waited longest for a CPU, over all hosts.
+-- The services that waited longest for a CPU, over all hosts. Cgroups below one quota repeat its
+-- throttled time, so that is taken once.
 SELECT
     multiIf(pod != '', concat(pod_namespace, '/', pod), unit != '', unit, cgroup) AS service,
     uniqExact(hostname) AS hosts,
     round(1000 * sum(cycles) / sum(measured_ns)) AS effective_mhz,
     sum(run_ns) / 1e9 AS run_s,
     sum(runq_ns) / 1e9 AS wait_s,
-    sum(throttled_ns) / 1e9 AS throttled_s
+    arraySum(quota -> quota.4, groupUniqArrayIf(
+        (hostname, ts, if(quota_cgroup != '', quota_cgroup, cgroup), ifNull(throttled_ns, 0)),
+        throttled_ns > 0)) / 1e9 AS throttled_s
 FROM procfreq
 WHERE type = 'cgroup' AND ts > now() - INTERVAL 1 HOUR
 GROUP BY service

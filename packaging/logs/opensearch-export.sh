@@ -21,7 +21,11 @@ fetch() {
     }
 }
 
-fetch "$@" -d size=1000 -d sort=ts --data-urlencode "q=$query" "$url/procfreq-*/_search"
+# The totals of a `run` share their time with its last interval, and `command` must end them.
+# Totals have no `seq`, and only `command` has `real_ns`.
+order='{"sort": ["ts", {"seq": {"unmapped_type": "long"}}, {"real_ns": {"missing": "_first", "unmapped_type": "long"}}]}'
+fetch "$@" -d size=1000 --data-urlencode "source=$order" -d source_content_type=application/json \
+    --data-urlencode "q=$query" "$url/procfreq-*/_search"
 while jq -e '.hits.hits[0]' "$page" > /dev/null; do
     jq -c '.hits.hits[]._source' "$page"
     fetch "$@" --data-urlencode "scroll_id=$(jq -r ._scroll_id "$page")" "$url/_search/scroll"

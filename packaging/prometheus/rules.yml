@@ -55,11 +55,12 @@ groups:
         annotations:
           summary: '{{ $labels.cgroup }} on {{ $labels.instance }} waits for a CPU {{ $value | humanize }} s a second.'
       - alert: ProcfreqRunQueueStall
-        expr: cgroup:procfreq_runq_wait_seconds:p99_5m > 0.05 unless cgroup:procfreq_throttled_periods:ratio_rate5m > 0
+        # A bound of the histogram. Between two bounds, a quantile is only interpolated.
+        expr: cgroup:procfreq_runq_wait_seconds:p99_5m > 0.065536 unless cgroup:procfreq_throttled_periods:ratio_rate5m > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: 'In {{ $labels.cgroup }} on {{ $labels.instance }}, one wait for a CPU in 100 takes about {{ $value | humanizeDuration }} or more.'
+          summary: 'In {{ $labels.cgroup }} on {{ $labels.instance }}, over 1 % of the waits for a CPU take more than 65 ms.'
       - alert: ProcfreqQuotaPeriods
         # Bursts can hit the quota in many periods, and still lose too little time for the next alert.
         expr: cgroup:procfreq_throttled_periods:ratio_rate5m > 0.25

@@ -41,6 +41,10 @@ tests:
       - {series: 'procfreq_cgroup_throttled_periods_total{instance="ill",cgroup="/capped"}', values: 0+450x30}
       - {series: 'procfreq_cgroup_quota_periods_total{instance="well",cgroup="/calm"}', values: 0+600x30}
       - {series: 'procfreq_cgroup_throttled_periods_total{instance="well",cgroup="/calm"}', values: 0+6x30}
+      # Its p99 is interpolated to 56 ms, though its waits may all be under 20 ms.
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/brisk",le="0.016384"}', values: 0+95x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/brisk",le="0.065536"}', values: 0+100x30}
+      - {series: 'procfreq_cgroup_runq_wait_seconds_bucket{instance="well",cgroup="/brisk",le="+Inf"}', values: 0+100x30}
       # Its run-queue time is that of idle CPUs waking up.
       - {series: 'procfreq_cgroup_run_seconds_total{instance="well",cgroup="/napping"}', values: 0+30x30}
       - {series: 'procfreq_cgroup_runq_seconds_total{instance="well",cgroup="/napping"}', values: 0+30x30}

@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     logs::check(&tools, &binary, folder)?;
     let mut files = watch_an_incident(&tools, &binary, &workload, folder)?;
     drop(spinner);
+    files.push(recordings::of_a_run(&binary, folder)?);
     files.push(recordings::other_types(&binary, &workload, folder)?);
     let recordings = Recordings::read(&binary, files)?;
     sizes::print_lines(&recordings);

@@ -11,7 +11,7 @@ use crate::pipelines::stage::parse_lines;
 /// A shared host can really do these to any drill.
 const WEATHER: [&str; 3] = ["steal", "low_frequency", "smi"];
 
-/// The findings about a drill's own programs and the whole host, unless they blame a stranger.
+/// The findings about a drill's own programs and the whole host, unless they blame another program.
 pub struct Findings(Vec<Value>);
 
 impl Stage {

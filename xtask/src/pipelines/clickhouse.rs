@@ -1,5 +1,6 @@
 //! The shipped table takes real output, and the shipped queries give the records' own figures.
 
+use std::collections::HashSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
@@ -55,7 +56,8 @@ pub fn check(tools: &Tools, recordings: &Recordings) -> Result<()> {
 
 fn check_frequencies(hosts: &[Value], recordings: &Recordings) -> Result<()> {
     ensure!(
-        hosts.len() == recordings.files.len(),
+        hosts.len()
+            == HashSet::<_>::from_iter(recordings.of_type("summary").map(|r| &r["hostname"])).len(),
         "the first query should list each host: {hosts:?}"
     );
     for host in hosts {
@@ -92,6 +94,7 @@ fn check_incident(rows: &[Value], recordings: &Recordings) -> Result<()> {
     let [throttled, all] =
         ["throttled_periods", "quota_periods"].map(|key| sum(rows_of(CAPPED_POD), key));
     expect("throttled_pct", &[("service", &capped)], 100.0 * throttled / all)?;
+    expect("throttled_s", &[("service", &capped)], sum(rows_of(CAPPED_POD), "throttled_ns") / 1e9)?;
     let bucket_us = ((STALL.end() * 1e6) as u64).next_power_of_two();
     expect("p99_under_ms", &[("service", &stalled)], bucket_us as f64 / 1e3)
 }

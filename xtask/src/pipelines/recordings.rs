@@ -16,10 +16,13 @@ use crate::shell::{Run, as_root};
 /// The names that the two long-running collectors give their host.
 pub const HOSTS: [&str; 2] = ["web-1", "web-2"];
 
+/// The host of a recording of `run`, whose last records all have one time.
+const OF_A_RUN: &str = "builder";
+
 /// What the stores are fed.
 pub struct Recordings {
     binary: PathBuf,
-    /// One for each of [`HOSTS`], and then that of [`other_types`].
+    /// One for each of [`HOSTS`], and then those of [`of_a_run`] and [`other_types`].
     pub files: Vec<PathBuf>,
     pub records: Vec<Value>,
 }
@@ -52,10 +55,11 @@ impl Recordings {
         store: &str,
         export: impl Fn(&str) -> Result<String>,
     ) -> Result<()> {
-        for (host, file) in HOSTS.into_iter().zip(&self.files) {
+        let targets = [(HOSTS[0], VICTIM), (HOSTS[1], VICTIM), (OF_A_RUN, "sleep")];
+        for ((host, target), file) in targets.into_iter().zip(&self.files) {
             let exported = file.with_extension(store);
             fs::write(&exported, export(host)?)?;
-            for command in [&["report"][..], &["why", VICTIM]] {
+            for command in [&["report"][..], &["why", target]] {
                 let (ours, theirs) =
                     (self.answer(command, file)?, self.answer(command, &exported)?);
                 let difference = ours.iter().zip(&theirs).find(|(ours, theirs)| ours != theirs);
@@ -82,6 +86,14 @@ impl Recordings {
         lines.sort();
         Ok(lines)
     }
+}
+
+pub fn of_a_run(binary: &Path, folder: &Path) -> Result<PathBuf> {
+    let mut run = as_root(binary);
+    run.args(["run", "--hostname", OF_A_RUN, "--repeat", "2", "-o", "-", "--", "sleep", "0.1"]);
+    let file = folder.join("builder.jsonl");
+    fs::write(&file, run.text()?)?;
+    Ok(file)
 }
 
 /// Runs in a folder, with procfreq and the workload as its arguments.
