@@ -147,14 +147,14 @@ fn a_process_outlives_its_first_thread() {
 fn an_exit_on_another_cpu_still_ends_the_rows() {
     let watch = Watch::start(&["-i", "50ms", "--cpu", "0"]);
     let mut mover = Workload::start("spin 700 cpu=0");
-    let mut stranger = Workload::start("nap 1 1000 cpu=1");
+    let mut outsider = Workload::start("nap 1 1000 cpu=1");
     sleep_ms(150);
     let mut other = rustix::thread::CpuSet::new();
     other.set(1);
     rustix::thread::sched_setaffinity(rustix::process::Pid::from_raw(mover.pid() as i32), &other)
         .unwrap();
     mover.finish();
-    stranger.finish();
+    outsider.finish();
     sleep_ms(50);
     let recording = watch.stop();
     recording.assert_complete();

@@ -306,6 +306,8 @@ fn an_old_verifier_takes_the_programs_of_every_command() {
         "watch",
         "watch --by thread -e page-faults,cpu-clock",
         "watch --by cgroup --cpu 1",
+        // Tables that do not grow, as before Linux 6.1.
+        "watch --max-threads 1024 --max-rows 1024 --fields +mhz_hist,cmdline",
         &format!("watch --pid {pid}"),
         "cpus -e page-faults",
     ] {
@@ -319,12 +321,22 @@ fn an_old_verifier_takes_the_programs_of_every_command() {
             |row: &Record| ["run_ns", "busy_ns"].iter().any(|key| row[key].as_u64() > Some(0));
         assert!(recording.0.iter().any(ran), "{options}: {recording:?}");
     }
+    // The guest has no APERF, so two clocks stand in for the counters.
+    let clock =
+        procfreq::perf::Event::parse(&procfreq::hardware::Root::host(), "cpu-clock").unwrap();
+    let source = procfreq::kernel::SourceChoice::AperfFrom(clock.clone(), clock);
+    let request = procfreq::kernel::Request { source, ..Default::default() };
+    let session =
+        procfreq::live::Session::start(procfreq::live::Options { request, ..Default::default() });
+    assert!(!format!("{:?}", session.unwrap().start_record().unavailable).contains("lockdown"));
+
     let mut in_a_namespace = Command::new("unshare");
     in_a_namespace
         .args(["-fp", "--mount-proc"])
         .arg(procfreq_path())
         .args(["-i", "300ms", "-n", "1"]);
     Watch::spawn(&mut in_a_namespace).wait().assert_complete();
+    assert_eq!(run(&["--zones"], &["true"]).0.one("command").int("processes"), 1);
     assert_eq!(run(&[], &["true"]).0.one("command").int("processes"), 1);
 }
 

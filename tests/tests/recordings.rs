@@ -117,3 +117,82 @@ fn waits_are_added_up_and_a_command_line_must_be_asked_for() {
         "job --key=x"
     );
 }
+
+#[test]
+fn no_command_line_is_passed_on_unasked() {
+    let finding = json!({
+        "type": "finding", "kind": "stall", "cost_ns": 1, "message": "m",
+        "evidence": {"ts": "2027-03-01T12:00:01Z", "interval_ns": 1, "processes": [{"cmdline": "SECRET"}], "waits": []},
+    });
+    let mut recording = seconds([&[finding], &[]]);
+    recording.0.extend(run(&["--fields", "+cmdline"], &["sh", "-c", "sleep 0.01; : SECRET"]).0.0);
+    let command = recording.0.iter_mut().find(|record| record["type"] == "command").unwrap();
+    command.0["alone_cmdline"] = "SECRET".into();
+    let with_secret = |options| {
+        let found = report(&recording, options).0.into_iter();
+        Vec::from_iter(
+            found.filter(|it| it.0.to_string().contains("SECRET")).map(|it| it["type"].clone()),
+        )
+    };
+    assert_eq!(with_secret(&[]), [Value::Null; 0]);
+    let asked = with_secret(&["--fields", "+cmdline"]);
+    assert!(
+        ["process_total", "finding", "command"].iter().all(|kind| asked.contains(&json!(kind)))
+    );
+}
+
+#[test]
+fn a_run_with_several_kinds_of_row_counts_once() {
+    let (recording, _) = run(&["--records", "+thread,program,cgroup"], &["sleep", "0.05"]);
+    let ran = recording.one("process_total").int("run_ns");
+    for (by, kind) in [("process", "process_total"), ("program", "program"), ("cgroup", "cgroup")] {
+        assert_eq!(report(&recording, &["--by", by]).one(kind).int("run_ns"), ran, "{by}");
+    }
+}
+
+#[test]
+fn the_waits_of_a_run_count_once_if_its_intervals_have_no_rows() {
+    let (recording, _) = run(&["-i", "50ms", "--records", "wait,command"], &["sleep", "0.2"]);
+    let totals = report(&recording, &[]);
+    let slept = totals.of_type("wait").filter(|wait| wait["reason"] == "timer");
+    let slept: u64 = slept.map(|wait| wait.int("wait_ns")).sum();
+    assert!((190 * MS..=totals.one("command").int("real_ns")).contains(&slept), "{slept}");
+}
+
+#[test]
+fn a_command_without_its_figures_is_not_shown_as_zeros() {
+    let (recording, _) = run(&["--fields", "pid,comm,run_ns"], &["true"]);
+    let totals = report(&recording, &[]);
+    assert_eq!(
+        (totals.of_type("process_total").count(), totals.of_type("command").count()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_filter_on_names_works_beside_rows_of_cgroups() {
+    let cgroup = json!({"type": "cgroup", "pid": null, "comm": null, "run_ns": 12});
+    let rows = [json!({"run_ns": 5}), json!({"pid": 8, "comm": "other", "run_ns": 7}), cgroup];
+    let totals = report(&seconds([&rows, &[]]), &["--by", "cgroup", "--comm", "job"]);
+    assert_eq!(totals.one("cgroup").int("run_ns"), 5);
+}
+
+#[test]
+fn a_process_that_changes_its_name_counts_under_the_last() {
+    let rows = [[json!({"comm": "sh", "run_ns": 1})], [json!({"comm": "cc", "run_ns": 5})]];
+    let totals = report(&seconds([&rows[0], &rows[1]]), &["--by", "comm"]);
+    let counts = totals.of_type("comm").map(|row| json!([row["comm"], row["processes"]]));
+    assert_eq!(Value::from_iter(counts), json!([["cc", 1], ["sh", 0]]));
+}
+
+#[test]
+fn the_all_clear_names_the_busiest_of_all_rows() {
+    let rows = [
+        json!({"run_ns": 9000, "runq_ns": 0}),
+        json!({"pid": 8, "comm": "b", "run_ns": 1, "runq_ns": 5}),
+    ];
+    let file = reporting::save(&seconds([&rows, &[]]));
+    let options = ["report", "--format", "table", "--sort", "wait", "--top", "1"];
+    let text = String::from_utf8(procfreq(&options).arg(file.path()).output().unwrap().stdout);
+    assert!(text.as_ref().unwrap().contains("went to job (pid 7)"), "{text:?}");
+}

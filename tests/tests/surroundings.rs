@@ -68,6 +68,24 @@ fn a_hangup_that_is_passed_on_ends_a_recording() {
 }
 
 #[test]
+fn a_closed_terminal_ends_a_recording_under_sudo_though_its_file_is_gone() {
+    const LIKE_SUDO: &str =
+        r#"trap : HUP; setsid --ctty "$@" < "$0" & until wait $!; do kill -HUP $! || exit; done"#;
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("log");
+    let mut holder = Command::new("true");
+    let inner = give_terminal(&mut holder);
+    let mut sudo = Command::new("sh");
+    sudo.args(["-c", LIKE_SUDO, rustix::pty::ptsname(&inner, []).unwrap().to_str().unwrap()]);
+    let outer = give_terminal(sudo.arg(procfreq_path()).args(BOUNDED).arg("-o").arg(&file));
+    let mut child = sudo.spawn().unwrap();
+    await_an_interval(&file);
+    fs::remove_file(&file).unwrap();
+    drop(outer);
+    assert_ends(&mut child);
+}
+
+#[test]
 fn only_a_hangup_that_follows_no_rotation_ends_a_recording() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("log");
@@ -101,20 +119,30 @@ fn under_nohup_or_without_a_terminal_a_hangup_ends_nothing() {
 
 #[test]
 fn a_fifo_whose_reader_is_stuck_does_not_keep_it_from_stopping() {
-    timed(|| {
-        let folder = tempfile::tempdir().unwrap();
-        let fifo = folder.path().join("fifo");
-        mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
-        let mut child = procfreq(&BOUNDED).arg("-o").arg(&fifo).spawn().unwrap();
-        let mut reader = fs::File::open(&fifo).unwrap();
-        rustix::pipe::fcntl_setpipe_size(&reader, 4096).unwrap();
-        reader.read_exact(&mut [0]).unwrap();
-        sleep_ms(500);
-        signal(child.id(), Signal::TERM);
-        let began = Instant::now();
-        assert_ends(&mut child);
-        assert_timing!(began.elapsed() < Duration::from_secs(3), "{:?}", began.elapsed());
-    });
+    let of_run = ["run", "-i", "10ms", "-o", "fifo", "--", "sleep", "20"];
+    for (args, status) in [(&[&BOUNDED[..], &["-o", "fifo"]].concat()[..], 0), (&of_run, 128 + 15)]
+    {
+        timed(|| {
+            let folder = tempfile::tempdir().unwrap();
+            let fifo = folder.path().join("fifo");
+            mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
+            let mut child = procfreq(args).current_dir(&folder).spawn().unwrap();
+            let mut reader = fs::File::open(&fifo).unwrap();
+            rustix::pipe::fcntl_setpipe_size(&reader, 4096).unwrap();
+            reader.read_exact(&mut [0]).unwrap();
+            sleep_ms(500);
+            signal(child.id(), Signal::TERM);
+            let began = Instant::now();
+            let ended = (0..500).find_map(|_| {
+                sleep_ms(20);
+                child.try_wait().unwrap()
+            });
+            drop(reader);
+            child.wait().unwrap();
+            assert_eq!(ended.expect("it lived on").code(), Some(status));
+            assert_timing!(began.elapsed() < Duration::from_secs(3), "{:?}", began.elapsed());
+        });
+    }
 }
 
 /// Gives the command a small non-blocking pipe, and reads it slowly.

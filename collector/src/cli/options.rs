@@ -148,11 +148,16 @@ impl OutputOptions {
             .unwrap_or(Format::usual_for(sink))
     }
 
-    /// `--records` where the rows about processes are totals, whichever of the two names it uses.
-    pub fn records_of_totals(&self) -> Option<Vec<RecordType>> {
+    /// The types that `--records` names, where the rows about processes are totals.
+    pub fn named_totals(&self) -> impl Iterator<Item = RecordType> {
         let total =
             |kind| if kind == RecordType::Process { RecordType::ProcessTotal } else { kind };
-        self.only_records().map(|records| records.into_iter().map(total).collect())
+        self.records.iter().flatten().map(move |choice| total(choice.kind))
+    }
+
+    /// [`Self::only_records`] for such totals.
+    pub fn records_of_totals(&self) -> Option<Vec<RecordType>> {
+        self.only_records().map(|_| self.named_totals().collect())
     }
 
     /// The kinds of row to write: those that `--records` names, and `by` unless they replace it.

@@ -64,7 +64,8 @@ impl Window {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    args.rows.by = args.output.row_kinds(args.rows.by)[0];
+    let kinds = args.output.row_kinds(args.rows.by);
+    args.rows.by = kinds[0];
     args.check()?;
     crate::heap::keep_what_is_freed();
     let query = Query {
@@ -81,17 +82,22 @@ pub fn run(mut args: Args) -> Result<()> {
     let Report { mut hosts, samples, mut notes } =
         Report::read(&args.files, &Query { since, until, wants_timeline, ..query })?;
 
+    for kind in &kinds[1..] {
+        notes
+            .push(format!("a report has one kind of row; for `{kind}` records, use `--by {kind}`"));
+    }
     let ranking = args.rows.ranking();
     hosts.iter_mut().flat_map(|host| host.rows.values_mut()).for_each(|rows| ranking.apply(rows));
     if !args.output.fields.as_ref().is_some_and(|fields| fields.names("cmdline")) {
-        let rows = hosts.iter_mut().flat_map(|host| host.rows.values_mut()).flatten();
-        rows.for_each(|row| row.cmdline = None);
+        hosts.iter_mut().for_each(HostReport::remove_command_lines);
     }
     let mut comparisons = None;
     if let Some(baseline) = baseline {
         notes.extend(baseline.notes.iter().map(|note| format!("baseline: {note}")));
         let all = comparisons.insert(compare(baseline.samples, samples)?);
-        all.retain(|one| one.run_ns.max(one.baseline_run_ns) >= ranking.min_run.max(Nanos(1)));
+        let ran_enough =
+            |one: &Comparison| one.run_ns.max(one.baseline_run_ns) >= ranking.min_run.max(Nanos(1));
+        all.retain(|one| one.wall.real_ns.is_some() || ran_enough(one));
         all.truncate(ranking.top.unwrap_or(usize::MAX));
     }
 
@@ -134,8 +140,9 @@ impl Args {
         let fields = self.output.fields.clone().unwrap_or_default();
         let records = self.output.records_of_totals();
         if self.output.format.unwrap_or(Format::usual_for(&out)) == Format::Json {
-            let records =
-                records.or(comparisons.map(|_| vec![RecordType::Comparison, RecordType::Finding]));
+            let usual = [RecordType::Comparison, RecordType::Finding];
+            let of_comparison = || usual.into_iter().chain(self.output.named_totals()).collect();
+            let records = records.or(comparisons.map(|_| of_comparison()));
             let json = JsonLines { records, fields, ..JsonLines::default() };
             for (index, host) in hosts.iter().enumerate() {
                 // A comparison spans all hosts, so it is written once, in the name of the first.
@@ -163,7 +170,7 @@ impl Args {
                 if hosts.len() > 1 {
                     host.write_headline(&mut out, width)?;
                 }
-                write_findings(&mut out, &host.findings, host.rows.values().flatten(), width)?;
+                write_findings(&mut out, &host.findings, &host.busiest, width)?;
             }
         }
         Ok(out.flush()?)

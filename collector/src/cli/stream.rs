@@ -9,22 +9,16 @@ use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 
 use crate::live::{self, Handle, Session, Step};
 use crate::record::{Interval, Start};
 use crate::system::hangup::Hangups;
+use crate::system::reader::{LOOK_PERIOD, Patience, await_close};
 use crate::system::signals::{SIGHUP, SIGINT, SIGTERM, Signals};
 use crate::system::sink::Sink;
 
-/// How long a pipe, FIFO, socket or terminal may stay full once the measurement is over.
-/// Its reader may be stuck for good.
-const STREAM_GRACE: Duration = Duration::from_secs(2);
 /// How long the last interval may take in all, on a host that hardly lets the collector run.
 const LONGEST_END: Duration = Duration::from_secs(30);
-/// How often the output is looked at meanwhile.
-const LOOK_PERIOD: Duration = Duration::from_millis(50);
 
 /// Writes a measurement out. The sink is flushed after each call.
 pub trait Printer: Send + 'static {
@@ -52,8 +46,13 @@ pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Resu
 
     let (end, ended) = mpsc::channel();
     let on_end = move || _ = end.send(());
-    let writer =
-        Writer::spawn(Session::start(options)?, sink, hangups.clone(), printer, on_end.clone())?;
+    let writer = PrinterThread::spawn(
+        Session::start(options)?,
+        sink,
+        hangups.clone(),
+        printer,
+        on_end.clone(),
+    )?;
     signals.for_each(move |signal| {
         if !(signal == SIGHUP && hangups.as_deref().is_some_and(Hangups::is_rotation)) {
             on_end();
@@ -64,14 +63,14 @@ pub fn follow(options: live::Options, sink: Sink, printer: impl Printer) -> Resu
 }
 
 /// Writes block, so they get a thread that can be left behind.
-pub struct Writer {
+pub struct PrinterThread {
     session: Handle,
-    /// The output as it was opened. A regular file always has room.
+    /// The output as it was opened.
     output: File,
     outcome: mpsc::Receiver<Result<()>>,
 }
 
-impl Writer {
+impl PrinterThread {
     /// Calls `on_end` when the measurement is over, writing has failed, or the reader has gone.
     pub fn spawn(
         session: Session,
@@ -89,7 +88,9 @@ impl Writer {
         let writer = Self { session: session.handle(), output: sink.file().try_clone()?, outcome };
         if kind.is_fifo() {
             let (pipe, end) = (sink.file().try_clone()?, end.clone());
-            Builder::new().name("procfreq-pipe".into()).spawn(move || end(await_close(&pipe)))?;
+            Builder::new()
+                .name("procfreq-pipe".into())
+                .spawn(move || end(await_close(&pipe).map_err(Into::into)))?;
         }
         Builder::new().name("procfreq-write".into()).spawn(move || {
             live::raise_priority();
@@ -101,30 +102,17 @@ impl Writer {
     /// Ends the measurement, and waits a limited time for its last interval to be written.
     pub fn finish(self) -> Result<()> {
         self.session.stop();
-        let stopped_at = Instant::now();
-        let mut had_room_at = stopped_at;
+        let (stopped_at, mut patience) = (Instant::now(), Patience::new(self.output));
         while stopped_at.elapsed() < LONGEST_END {
             match self.outcome.recv_timeout(LOOK_PERIOD) {
                 Ok(outcome) => return outcome,
                 Err(RecvTimeoutError::Disconnected) => bail!("the writer ended early"),
+                Err(RecvTimeoutError::Timeout) if patience.is_over() => return Ok(()),
                 Err(RecvTimeoutError::Timeout) => {}
-            }
-            let mut output = [PollFd::new(&self.output, PollFlags::OUT)];
-            if poll(&mut output, Some(&Timespec::default())) == Ok(1) {
-                had_room_at = Instant::now();
-            } else if had_room_at.elapsed() >= STREAM_GRACE {
-                // A stream's reader may be stderr's too, and then a message would hang.
-                return Ok(());
             }
         }
         bail!("the last interval was not written in {LONGEST_END:?}")
     }
-}
-
-/// A pipe reports the loss of its reader at once, long before the next write would.
-fn await_close(pipe: &File) -> Result<()> {
-    retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::empty())], None))?;
-    Ok(())
 }
 
 fn write_all(

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 
 use super::measure::{MeasureOptions, TimingOptions};
 use super::options::RowOptions;
-use super::stream::{Printer, Writer};
+use super::stream::{Printer, PrinterThread};
 use super::{BadUsage, say};
 use crate::live::Session;
 use crate::output::json::JsonLines;
@@ -80,7 +80,8 @@ fn watch(args: &Args, options: Options, inbox: Inbox) -> Result<()> {
     };
 
     let feed = inbox.feed();
-    let writer = Writer::spawn(Session::start(live)?, sink, None, printer, move || feed.end())?;
+    let writer =
+        PrinterThread::spawn(Session::start(live)?, sink, None, printer, move || feed.end())?;
     let shown = show(options, inbox, None);
     writer.finish().and(shown)
 }

@@ -235,7 +235,7 @@ fn load_all(mut programs: Vec<(&str, &mut Program)>, outline: &aya::Btf) -> Resu
     programs.sort_by_key(|(name, _)| LONGEST.contains(name));
     let waiting = Mutex::new(programs);
     let next = || waiting.lock().ok()?.pop();
-    let threads = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_LOADERS));
+    let threads = crate::system::threads_up_to(MAX_LOADERS);
     thread::scope(|scope| {
         let work = |_| scope.spawn(|| std::iter::from_fn(next).try_for_each(load));
         let loaders = Vec::from_iter((0..threads).map(work));

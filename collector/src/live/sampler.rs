@@ -198,7 +198,8 @@ impl Sampler {
     }
 
     fn await_exit(&mut self, pid: u32) -> Result<()> {
-        let began = Instant::now();
+        // Each cut interrupts every CPU, so the pauses grow.
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
         loop {
             self.cut(Ending::Continues, Ending::Continues, |_| {})?;
             let is_alive = self
@@ -209,7 +210,8 @@ impl Sampler {
             if !is_alive || began.elapsed() > EXIT_WAIT {
                 return Ok(());
             }
-            std::thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(pause);
+            pause *= 2;
         }
     }
 

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use procfreq_common::MAX_COMMAND_LINE;
 
+use crate::record::COMM_BYTES;
+
 #[derive(Debug, PartialEq)]
 pub struct Program {
     pub name: Arc<str>,
@@ -27,6 +29,8 @@ struct Syntax {
     naming: &'static str,
     long_flags: &'static str,
     long_valued: &'static str,
+    /// It has too many options of the form `--name=value` to list, and none of them names the script.
+    has_settings: bool,
 }
 
 const NO_OPTIONS: Syntax = Syntax {
@@ -37,6 +41,7 @@ const NO_OPTIONS: Syntax = Syntax {
     naming: "",
     long_flags: "",
     long_valued: "",
+    has_settings: false,
 };
 
 /// The options for inline code are left out, so they end the search as any unknown one does.
@@ -64,6 +69,7 @@ const INTERPRETERS: &[Syntax] = &[
         valued: "CEIr",
         joined: "0FiKWx",
         long_flags: "jit yjit",
+        has_settings: true,
         ..NO_OPTIONS
     },
     Syntax {
@@ -72,6 +78,7 @@ const INTERPRETERS: &[Syntax] = &[
         long_flags: "enable-source-maps expose-gc inspect inspect-brk no-deprecation no-warnings \
                      trace-warnings watch",
         long_valued: "conditions env-file experimental-loader import loader require title",
+        has_settings: true,
         ..NO_OPTIONS
     },
     Syntax { names: "php", flags: "CHnq", valued: "cdz", naming: "f", ..NO_OPTIONS },
@@ -86,6 +93,7 @@ const JAVA: Syntax = Syntax {
     long_flags: "enable-preview",
     long_valued: "cp classpath class-path p module-path upgrade-module-path add-modules add-opens \
                   add-exports add-reads limit-modules patch-module enable-native-access source",
+    has_settings: true,
     ..NO_OPTIONS
 };
 
@@ -146,7 +154,6 @@ impl Program {
 /// The name in the first argument, which a link gives: `python3` for `python3.11`, or `redis-server`
 /// for the file that it links to. A program can write anything there, so something else must agree.
 fn name_as_called<'a>(file: Option<&str>, first: &'a str, comm: &str) -> Option<&'a str> {
-    const COMM_BYTES: usize = 15;
     let is_confirmed = |name: &&str| {
         let is_cut_to_comm = comm.len() == COMM_BYTES
             && name.starts_with(comm)
@@ -179,7 +186,8 @@ impl Syntax {
                 (Some(option), _) => match option.split_once('=') {
                     Some(("module", module)) if is_java => return Some(module),
                     Some((name, _)) if has(LONG_INLINE, name) => return None,
-                    Some(_) => {}
+                    Some((name, _)) if self.has_settings || has(self.long_valued, name) => {}
+                    Some(_) => return None,
                     None if has(self.long_valued, option) => drop(words.next()),
                     None if has(self.long_flags, option) || !word.starts_with("--") => {}
                     None => return None,
@@ -254,6 +262,7 @@ mod tests {
             ("java", "java|-p|SECRET|-m|shop/org.Main", "java shop/org.Main"),
             ("java", "java|-jar|-Dkey=SECRET|shop.jar", "java shop.jar"),
             ("php8.2", "php|--|SECRET", "php"),
+            ("php8.2", "php|--file=job.php|SECRET", "php"),
             ("ruby", "ruby|-W0e|SECRET", "ruby"),
             ("ruby", "ruby|-Kue|SECRET", "ruby"),
             ("python3.11", "python3|--|-SECRET", "python3"),

@@ -58,6 +58,12 @@ impl Plan {
         Self { kinds: Vec::new(), keeps_evidence: true, ..self.clone() }
     }
 
+    /// Whether the filter admits a part of `process`, which goes by `name`.
+    fn admits(&self, process: &Named, part: &Part, name: &str) -> bool {
+        let names = [Some(name), process.program_name().map(|name| &**name)];
+        self.filter.admits(Some(process.who.pid), names, &part.named.cgroup.keys)
+    }
+
     /// Whether a thread is listed even while it sleeps.
     pub fn is_chosen(&self, who: &Identity) -> bool {
         self.filter.pids.contains(&who.pid) || self.all_sleepers && who.is_kernel == 0
@@ -227,6 +233,7 @@ impl Tally {
         for part in parts.iter().filter(|_| plan.only_tree) {
             tree.add(ThreadKey::of(&part.named.who), &part.account, &part.marks);
         }
+        self.add_to_groups(parts, &process.named, plan);
         let is_asked_for = plan.only_tree || plan.kinds.contains(&RowKind::Process);
         let is_full = is_full(self.processes.len() - self.unasked, is_over);
         if is_asked_for && is_full && !self.processes.contains_key(&key) {
@@ -236,7 +243,9 @@ impl Tally {
             return;
         }
 
-        self.add_members(parts, &process.named, epoch, plan);
+        if plan.kinds.contains(&RowKind::Thread) {
+            self.add_threads(parts, &process.named, epoch, plan);
+        }
         if is_asked_for {
             merge(&mut self.processes, key, process);
         } else if plan.keeps_evidence {
@@ -244,28 +253,23 @@ impl Tally {
         }
     }
 
-    /// Adds a process's parts to the rows of threads and of groups.
-    fn add_members(&mut self, parts: &[&Part], process: &Named, epoch: &Epoch, plan: &Plan) {
-        let admits = |part: &Part, name: &str| {
-            let names = [name].into_iter().chain(process.program_name().map(|name| &**name));
-            plan.filter.admits(Some(process.who.pid), names, &part.named.cgroup.keys)
-        };
+    fn add_to_groups(&mut self, parts: &[&Part], process: &Named, plan: &Plan) {
         for &kind in plan.kinds.iter().filter(|kind| kind.is_group()) {
             let name = process.process_name();
-            for part in parts.iter().filter(|part| admits(part, &name)) {
+            for part in parts.iter().filter(|part| plan.admits(process, part, &name)) {
                 self.groups.entry(kind).or_default().add(kind, process, part);
             }
         }
-        if !plan.kinds.contains(&RowKind::Thread) {
-            return;
-        }
+    }
+
+    fn add_threads(&mut self, parts: &[&Part], process: &Named, epoch: &Epoch, plan: &Plan) {
         let key_of = |part: &Part| ThreadKey::of(&part.named.who);
         for parts in parts.chunk_by(|a, b| key_of(a) == key_of(b)) {
             let (key, mut thread) = (key_of(parts[0]), Task::combine(parts, epoch));
             thread.named.program = process.program.clone();
             let name = thread.named.thread_name();
             if !self.threads.contains_key(&key) {
-                if !parts.iter().any(|part| admits(part, &name)) {
+                if !parts.iter().any(|part| plan.admits(process, part, &name)) {
                     continue;
                 }
                 // The books have its time as unlisted.

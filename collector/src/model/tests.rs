@@ -10,7 +10,7 @@ use proptest::prelude::*;
 
 use super::epoch::{CpuEpoch, Epoch, Pending, ProcessKey, ThreadKey};
 use super::names::Named;
-use super::tally::{Ending, Plan, Tally};
+use super::tally::{Ending, MAX_TASKS, Plan, Tally};
 use crate::record::RowKind;
 use crate::units::CpuId;
 
@@ -157,6 +157,22 @@ fn among_thousands_of_short_waits_those_that_add_up_get_a_record() {
         .add(&epoch, Ending::Ends, &Plan::default(), |who| Named { who: *who, ..Named::default() });
     let edges = tally.waits.edges().map(|(_, sum)| (sum.waiter.who.pid, sum.time));
     assert_eq!(Vec::from_iter(edges), [(1, 2 * WAIT)]);
+}
+
+#[test]
+fn a_group_has_the_time_of_a_process_for_which_there_is_no_room() {
+    let plan = Plan { kinds: vec![RowKind::Process, RowKind::Comm], ..Plan::default() };
+    let mut tally = intervals(&[life(1, 1, &[])], Vec::new()).remove(0);
+    let task = tally.processes.drain().next().unwrap().1;
+    let key = |pid| ProcessKey::of(&life(pid, pid, &[]).who);
+    tally = Tally::starting_at(START);
+    tally.processes.extend((10..).take(MAX_TASKS).map(|pid| (key(pid), task.clone())));
+    let (grid, cpus) =
+        (Grid { start: START, step: TICK }, vec![life(2, 2, &[]).cpu_epoch(START, END, true)]);
+    let epoch = Epoch { grid, end: END, cpus, ..Epoch::default() };
+    tally.add(&epoch, Ending::Ends, &plan, |who| Named { who: *who, ..Named::default() });
+    let ran = tally.groups[&RowKind::Comm].by_name.values().map(|group| group.account.amounts.run);
+    assert_eq!((tally.turned_away.1, ran.sum::<u64>()), (1, TICK));
 }
 
 fn lives() -> impl Strategy<Value = Vec<Life>> {

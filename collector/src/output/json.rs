@@ -55,7 +55,7 @@ impl JsonLines {
         ts: Timestamp,
         records: &[Record],
     ) -> io::Result<()> {
-        let threads = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WRITERS));
+        let threads = crate::system::threads_up_to(MAX_WRITERS);
         thread::scope(|scope| {
             let spawn = |turn| {
                 let (outlet, texts) = sync_channel(1);

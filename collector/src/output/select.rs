@@ -59,7 +59,10 @@ impl Ranking {
         let rows = interval.rows.values().next().into_iter().flatten();
         let listed: Nanos = rows.filter_map(|row| row.usage.run_ns).sum();
         let summary = &mut interval.summary;
-        summary.unlisted_ns = summary.unlisted_ns + summary.listed_ns - listed;
+        let attributed = summary.unlisted_ns + summary.listed_ns;
+        summary.unlisted_ns = attributed - listed;
+        // Groups also have the time of the processes for which the interval had no room.
+        summary.unattributed_ns = summary.unattributed_ns - (listed - attributed);
         summary.listed_ns = listed;
     }
 }

@@ -46,7 +46,7 @@ impl Source {
             let file = File::open(path).with_context(|| format!("cannot open {name}"))?;
             (name, Box::new(file))
         };
-        let count = thread::available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_PARSERS));
+        let count = crate::system::threads_up_to(MAX_PARSERS);
         let text = decode(file).with_context(|| format!("cannot read {name}"))?;
         let (queue, blocks) = sync_channel(BLOCKS_AHEAD * count);
         let cutter = Arc::new(Mutex::new(Cutter { text, rest: Vec::new(), queue: Some(queue) }));
@@ -69,6 +69,10 @@ impl Source {
             Ok(Ok(block)) => block,
             Ok(Err(error)) if error.kind() == ErrorKind::UnexpectedEof && self.has_records => {
                 skipped.add(name, self.lines + 1, "the file is cut short here");
+                return Ok(false);
+            }
+            Ok(Err(error)) if is_damage(&error) && self.has_records => {
+                skipped.add(name, self.lines + 1, &format!("the rest is damaged: {error}"));
                 return Ok(false);
             }
             Ok(Err(error)) => return Err(anyhow!("cannot read {name}: {error}")),
@@ -104,6 +108,11 @@ impl Source {
             self.first_problem.as_deref().unwrap_or("it is empty")
         )
     }
+}
+
+/// Whether the gzip or the indented JSON of a file has gone wrong, and not the reading of it.
+fn is_damage(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData)
 }
 
 /// Each parser reads its own blocks, so that their text stays in its core's cache.
@@ -146,7 +155,7 @@ impl Read for OnePerLine {
         while self.line.is_empty() {
             match self.objects.fill_buf()?.first() {
                 None => break,
-                Some(byte) if b"[], \t\r\n".contains(byte) => self.objects.consume(1),
+                Some(byte) if b"[], \t\r\n\0".contains(byte) => self.objects.consume(1),
                 Some(_) => {
                     let object = self.objects.by_ref().take(MAX_LINE_BYTES as u64);
                     let object = Value::deserialize(&mut Deserializer::from_reader(object))?;

@@ -124,6 +124,7 @@ fn harmless_changes_change_nothing() {
     let variants = [
         each_line(&clean, quoted),
         each_line(&clean, |line| format!("{:#}", line.parse::<Value>().unwrap())),
+        each_line(&clean, |line| format!("{:#}\n\0\0", line.parse::<Value>().unwrap())),
         format!("{array:#}").into(),
         gzip(&array.to_string()),
         format!("{head}\n{}{}", "\0".repeat(2 << 20), &tail[1..]).into(),
@@ -221,6 +222,13 @@ fn a_gzip_file_that_is_cut_short_keeps_its_beginning() {
     let (intervals, reader) = read(&packed[..packed.len() / 2]).unwrap();
     assert!(intervals[..10] == expected("h", 10));
     assert!(reader.skipped().to_string().contains("the file is cut short"));
+}
+
+#[test]
+fn a_gzip_file_with_nuls_after_it_keeps_its_records() {
+    let (intervals, reader) = read([gzip(&recording("h", 3)), vec![0; 4096]].concat()).unwrap();
+    assert!(intervals == expected("h", 3));
+    assert!(reader.skipped().to_string().contains("the rest is damaged"));
 }
 
 #[test]

@@ -52,7 +52,7 @@ pub struct WallChange {
     /// Whether it took `more` or `less` wall time.
     pub real_verdict: Option<Verdict>,
     /// The parts that add up to `real_change_ns`: `work`, `clock`, `steal`, `cpu_wait`,
-    /// `parallelism`, and `sleep_` with each reason. Estimates.
+    /// `waking`, `parallelism`, and `sleep_` with each reason. Estimates.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub real_parts_ns: BTreeMap<String, i64>,
     /// A part no larger than its margin is inconclusive.

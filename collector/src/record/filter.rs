@@ -3,7 +3,10 @@
 use foldhash::HashMap;
 use regex_lite::Regex;
 
-use super::{CgroupKeys, Finding, Row, Wait};
+use super::{CgroupKeys, Finding, Row, RowKind, Wait};
+
+/// The kernel cuts a `comm` to this length.
+pub const COMM_BYTES: usize = 15;
 
 /// Chooses tasks by who they are. A task must meet every condition that is set.
 #[derive(Clone, Debug, Default)]
@@ -22,16 +25,39 @@ pub fn is_below(path: Option<&str>, root: &str) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// A `comm` that was cut stands for the word of `program` that continues it, such as a script's
+/// name. If there is none, as for a thread, it stands for any name that begins with it.
+fn is_called(regex: &Regex, comm: Option<&str>, program: Option<&str>) -> bool {
+    let matches_whole = |cut: &str| match program
+        .and_then(|program| program.split(' ').find(|word| word.starts_with(cut)))
+    {
+        Some(whole) => regex.is_match(whole),
+        None => regex.as_str().trim_start_matches('^').starts_with(cut),
+    };
+    comm.into_iter().chain(program).any(|name| regex.is_match(name))
+        || comm.filter(|comm| comm.len() == COMM_BYTES).is_some_and(matches_whole)
+}
+
 impl Filter {
     pub fn is_empty(&self) -> bool {
         self.pids.is_empty() && self.comm.is_none() && self.cgroup.is_none() && self.pod.is_none()
     }
 
-    /// `names` are the task's `comm` and its `program`. One that matches is enough.
+    /// Whether a row of `kind` has all the keys that this looks at.
+    pub fn can_judge(&self, kind: RowKind) -> bool {
+        let by_place = self.cgroup.is_some() || self.pod.is_some();
+        match kind {
+            RowKind::Process | RowKind::Thread => true,
+            RowKind::Cgroup => self.pids.is_empty() && self.comm.is_none(),
+            RowKind::Comm | RowKind::Program => self.pids.is_empty() && !by_place,
+        }
+    }
+
+    /// Of the task's `comm` and its `program`, one that matches is enough.
     pub fn admits(
         &self,
         pid: Option<u32>,
-        names: impl IntoIterator<Item = impl AsRef<str>>,
+        [comm, program]: [Option<&str>; 2],
         keys: &CgroupKeys,
     ) -> bool {
         let is_pod = |pod: &String| match pod.split_once('/') {
@@ -42,16 +68,13 @@ impl Filter {
             None => [&keys.pod, &keys.pod_uid].into_iter().flatten().any(|known| known == pod),
         };
         (self.pids.is_empty() || pid.is_some_and(|pid| self.pids.contains(&pid)))
-            && self
-                .comm
-                .as_ref()
-                .is_none_or(|regex| names.into_iter().any(|name| regex.is_match(name.as_ref())))
+            && self.comm.as_ref().is_none_or(|regex| is_called(regex, comm, program))
             && self.cgroup.as_ref().is_none_or(|root| is_below(keys.cgroup.as_deref(), root))
             && self.pod.as_ref().is_none_or(is_pod)
     }
 
     pub fn admits_row(&self, row: &Row) -> bool {
-        self.admits(row.pid, row.comm.iter().chain(&row.program), &row.cgroup)
+        self.admits(row.pid, [&row.comm, &row.program].map(Option::as_deref), &row.cgroup)
     }
 
     /// Keeps the waits of admitted tasks. A wait names no pod, so that comes from a row of its cgroup.
@@ -79,7 +102,7 @@ impl Filter {
         let is_about_host =
             pid.is_none() && comm.is_none() && program.is_none() && cgroup.is_none();
         is_about_host
-            || self.admits(*pid, comm.iter().chain(program), keys)
+            || self.admits(*pid, [comm, program].map(Option::as_deref), keys)
             || (*processes > Some(1)
                 && neighbours.any(|row| (&row.comm, &row.program) == (comm, program)))
     }
@@ -87,7 +110,11 @@ impl Filter {
     /// Judges who waited. `keys` are those of its cgroup, where they are known.
     fn admits_wait(&self, wait: &Wait, keys: Option<&CgroupKeys>) -> bool {
         let path = CgroupKeys { cgroup: wait.cgroup.clone(), ..CgroupKeys::default() };
-        self.admits(wait.pid, wait.comm.iter().chain(&wait.program), keys.unwrap_or(&path))
+        self.admits(
+            wait.pid,
+            [&wait.comm, &wait.program].map(Option::as_deref),
+            keys.unwrap_or(&path),
+        )
     }
 }
 
@@ -96,11 +123,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_is_looked_for_in_the_program_too() {
-        let (comm, program) = (Some("systemd-journal".into()), Some("systemd-journald".into()));
-        let filter = Filter { comm: Regex::new("^systemd-journald$").ok(), ..Filter::default() };
-        assert!(!filter.admits_row(&Row { comm: comm.clone(), ..Row::default() }));
-        assert!(filter.admits_row(&Row { comm, program, ..Row::default() }));
+    fn a_whole_name_finds_the_task_whose_comm_was_cut() {
+        let matches = |pattern, program| {
+            is_called(&Regex::new(pattern).unwrap(), Some("systemd-journal"), Some(program))
+        };
+        assert!(matches("^systemd-journald$", "systemd-journald"));
+        assert!(matches("^systemd-journald$", "sh systemd-journald"), "a script");
+        assert!(matches("^systemd-journald$", "java shop.jar"), "a thread");
+        assert!(!matches("^systemd-journald$", "systemd-journal-upload"));
+        assert!(!matches("^systemd-logind$", "java shop.jar"));
     }
 
     #[test]
@@ -109,7 +140,7 @@ mod tests {
             let filter = Filter { cgroup: Some(root.into()), ..Filter::default() };
             filter.admits(
                 None,
-                [""; 0],
+                [None; 2],
                 &CgroupKeys { cgroup: Some(path.into()), ..CgroupKeys::default() },
             )
         };

@@ -40,6 +40,9 @@ figures! {
         /// The error of a sum, before it is rounded to `mhz_error`. Not written.
         #[serde(skip)]
         error: Option<Cycles>, sum;
+        /// It is a sum of parts from which `--fields` took `cycles` or `measured_ns`. Not written.
+        #[serde(skip)]
+        lacks_amounts: bool, derived;
     }
 }
 
@@ -57,7 +60,7 @@ impl Frequency {
             mhz_source: source,
             cycles: Some(cycles),
             measured_ns: Some(measured),
-            error: None,
+            ..Self::default()
         }
     }
 
@@ -72,11 +75,10 @@ impl Frequency {
         *self += *other;
     }
 
-    /// A copy that has its error in cycles. `None` if it lacks the amounts that add up.
-    fn summable(self) -> Option<Self> {
-        let measured = self.cycles.and(self.measured_ns)?;
-        let in_cycles = self.mhz_error.and_then(|mhz| mul_div(mhz, measured.0, 1000)).map(Cycles);
-        Some(Self { error: self.error.or(in_cycles), ..self })
+    /// A copy that has its error in cycles.
+    fn summable(self) -> Self {
+        let in_cycles = || mul_div(self.mhz_error?, self.measured_ns?.0, 1000).map(Cycles);
+        Self { error: self.error.or_else(in_cycles), ..self }
     }
 }
 
@@ -84,18 +86,25 @@ impl Frequency {
 /// A part without a frequency is passed over: `measured_ns` says what the sum covers.
 impl AddAssign for Frequency {
     fn add_assign(&mut self, other: Self) {
-        match (self.summable(), other.summable()) {
-            (Some(mut sum), Some(other)) => {
-                sum.combine(&other);
-                let Self { cycles, error, measured_ns, .. } = sum;
-                let source = sum.mhz_source.filter(|_| sum.mhz_source == other.mhz_source);
-                let [cycles, in_cycles] = [cycles, error].map(Option::unwrap_or_default);
-                let new = Self::new(source, cycles, in_cycles, measured_ns.unwrap_or_default());
-                *self = Self { mhz_error: error.and(new.mhz_error), error, ..new };
-            }
-            (None, Some(_)) => *self = other,
-            (_, None) => {}
+        if other == Self::default() {
+            return;
         }
+        if *self == Self::default() {
+            return *self = other;
+        }
+        let mut sum = self.summable();
+        sum.combine(&other.summable());
+        let (source, error) =
+            (sum.mhz_source.filter(|&own| other.mhz_source == Some(own)), sum.error);
+        *self = match sum.cycles.zip(sum.measured_ns) {
+            Some((cycles, measured)) => {
+                let new = Self::new(source, cycles, error.unwrap_or_default(), measured);
+                Self { mhz_error: error.and(new.mhz_error), error, ..new }
+            }
+            None => {
+                Self { mhz: None, mhz_error: None, mhz_source: source, lacks_amounts: true, ..sum }
+            }
+        };
     }
 }
 
@@ -126,6 +135,18 @@ mod tests {
         let mut sum = Frequency::default();
         (0..3600).for_each(|n| sum += second(if n < 100 { 40 } else { 80 }));
         assert_eq!(sum.mhz_error, Some(79));
+    }
+
+    #[test]
+    fn parts_that_lack_their_amounts_give_no_frequency() {
+        let total = |parts: [&str; 3]| {
+            let mut sum = Frequency::default();
+            parts.into_iter().for_each(|part| sum += serde_json::from_str(part).unwrap());
+            serde_json::to_string(&sum).unwrap()
+        };
+        assert_eq!(total([r#"{"mhz":800}"#, r#"{"mhz":3000}"#, r#"{"mhz":3000}"#]), "{}");
+        assert_eq!(total([r#"{"mhz":800}"#, "{}", "{}"]), r#"{"mhz":800}"#);
+        assert_eq!(total([r#"{"cycles":2}"#; 3]), r#"{"cycles":6}"#);
     }
 
     #[test]

@@ -24,7 +24,7 @@ use serde_with::skip_serializing_none;
 pub use self::combine::sum_present;
 pub use self::comparison::{Comparison, Per, Verdict, WallChange};
 pub use self::figure::{Figure, Figures, Text, Unit, Value};
-pub use self::filter::{Filter, is_below};
+pub use self::filter::{COMM_BYTES, Filter, is_below};
 pub use self::frequency::{Frequency, MhzSource};
 pub use self::host::{Core, Cpu, Package, Start, Summary};
 pub use self::id::RowId;

@@ -60,6 +60,8 @@ pub struct HostReport {
     pub frequency: Frequency,
     /// In no order.
     pub rows: BTreeMap<RowKind, Vec<Row>>,
+    /// The row that ran longest, whichever are shown.
+    pub busiest: Option<Row>,
     /// Summed by edge, longest first.
     pub waits: Vec<Wait>,
     pub commands: Vec<Command>,
@@ -71,6 +73,16 @@ pub struct HostReport {
 pub struct Period {
     pub from: Timestamp,
     pub to: Timestamp,
+}
+
+impl HostReport {
+    /// They can hold secrets.
+    pub fn remove_command_lines(&mut self) {
+        let evidence = self.findings.iter_mut().flat_map(|finding| &mut finding.evidence);
+        let rows = self.rows.values_mut().chain(evidence.map(|evidence| &mut evidence.processes));
+        rows.flatten().for_each(|row| row.cmdline = None);
+        self.commands.iter_mut().for_each(|command| command.wall.alone_cmdline = None);
+    }
 }
 
 impl Period {
@@ -102,6 +114,9 @@ struct Run {
     is_in_pid_namespace: bool,
     /// Its own totals would then count everything twice.
     has_interval_rows: bool,
+    has_intervals: bool,
+    /// The totals of a repetition that has not ended. Several kinds of them can tell of the same time.
+    pending: Option<(Arc<Origin>, Vec<(RowKind, Box<Row>)>)>,
     /// Of its intervals, or else of its other records.
     period: Option<Period>,
     totals: Totals,
@@ -118,9 +133,27 @@ struct ReportBuilder {
     samples: Samples,
     /// Of everything in the input.
     period: Option<Period>,
-    /// Some rows could not be turned into the kind that was asked for, and some could.
-    met_wrong_kind: bool,
-    met_right_kind: bool,
+    kinds: KindsMet,
+}
+
+/// Whether some rows could be turned into the kind that was asked for, and whether some could not.
+#[derive(Default)]
+struct KindsMet {
+    right: bool,
+    wrong: bool,
+}
+
+impl KindsMet {
+    fn choose(
+        &mut self,
+        query: &Query,
+        is_recorded: impl Fn(RowKind) -> bool,
+    ) -> Option<Conversion> {
+        let conversion = Conversion::choose(query.by, &query.filter, &is_recorded);
+        self.right |= conversion.is_some();
+        self.wrong |= conversion.is_none() && RowKind::VARIANTS.iter().copied().any(is_recorded);
+        conversion
+    }
 }
 
 impl Report {
@@ -131,10 +164,13 @@ impl Report {
             let (origin, item) = item?;
             builder.add(&origin, item, query);
         }
+        for run in builder.hosts.values_mut().flat_map(|host| host.runs.values_mut()) {
+            run.add_pending(query, &mut builder.kinds, &mut builder.samples);
+        }
         let mut notes = Vec::from_iter(
             Some(items.skipped()).filter(|s| !s.is_empty()).map(ToString::to_string),
         );
-        if builder.met_wrong_kind && !builder.met_right_kind {
+        if builder.kinds.wrong && !builder.kinds.right {
             let by = query.by;
             bail!("the recorded rows cannot be added up by {by}; record with `--by {by}`");
         }
@@ -176,7 +212,7 @@ impl ReportBuilder {
                 host.report.start = Some(Start::clone(start));
                 return;
             }
-            Item::Standalone(_, Standalone::Wait(_)) if run.has_interval_rows => {
+            Item::Standalone(_, Standalone::Wait(_)) if run.has_intervals => {
                 return;
             }
             Item::Standalone(ts, Standalone::Command(command)) => (ts, command.real_ns),
@@ -197,45 +233,35 @@ impl ReportBuilder {
             host.report.runs = 1;
         }
 
-        let is_recorded = |kind| match &item {
-            Item::Interval(interval) => !interval.rows(kind).is_empty(),
-            Item::Standalone(_, item) => {
-                matches!(item, Standalone::Total(recorded, _) if *recorded == kind)
-            }
-        };
-        let conversion = Conversion::choose(query.by, is_recorded);
-        let has_rows = RowKind::VARIANTS.iter().copied().any(is_recorded);
-        self.met_right_kind |= conversion.is_some();
-        self.met_wrong_kind |= has_rows && conversion.is_none();
         let samples = query.wants_samples.then_some(&mut self.samples);
         match item {
             Item::Interval(interval) => {
-                run.has_interval_rows |= has_rows;
-                run.has_ended = false;
+                let is_recorded = |kind| !interval.rows(kind).is_empty();
+                let conversion = self.kinds.choose(query, is_recorded);
+                run.has_interval_rows |= RowKind::VARIANTS.iter().copied().any(is_recorded);
+                (run.has_intervals, run.has_ended) = (true, false);
                 host.add_interval(origin, *interval, period, conversion, query, samples);
             }
-            Item::Standalone(_, Standalone::Total(_, row)) => {
-                let Some(conversion) = conversion.filter(|_| query.filter.admits_row(&row)) else {
-                    return;
-                };
-                if let Some(samples) = samples {
-                    samples.add_total(origin, conversion.to, &row);
-                }
-                let totals =
-                    if run.has_interval_rows { &mut run.own_totals } else { &mut run.totals };
-                totals.add(conversion, *row);
+            Item::Standalone(_, Standalone::Total(kind, row)) => {
+                run.pending
+                    .get_or_insert_with(|| (Arc::clone(origin), Vec::new()))
+                    .1
+                    .push((kind, row));
             }
             Item::Standalone(_, Standalone::Command(command)) => {
+                run.add_pending(query, &mut self.kinds, &mut self.samples);
                 run.totals.end_repetition();
                 run.own_totals.end_repetition();
                 run.has_ended = true;
-                if let Some(samples) = samples {
-                    samples.end_repetition(
-                        origin,
-                        Some(&*command).filter(|_| query.filter.is_empty()),
-                    );
+                // `--fields` can have taken its figures.
+                let is_whole = command.real_ns > Nanos::ZERO && command.usage.run_ns.is_some();
+                if query.wants_samples {
+                    let whole = Some(&*command).filter(|_| is_whole && query.filter.is_empty());
+                    self.samples.end_repetition(origin, whole);
                 }
-                host.report.commands.push(*command);
+                host.report
+                    .commands
+                    .extend(Some(*command).filter(|it| is_whole && it.processes > 0));
             }
             Item::Standalone(_, Standalone::Notice(notice)) => host.add_notice(notice),
             Item::Standalone(_, Standalone::Wait(wait)) => host.edges.add([*wait]),
@@ -322,6 +348,7 @@ impl Host {
             }
         }
 
+        report.busiest = report.rows.values().flatten().max_by_key(|row| row.usage.run_ns).cloned();
         report.waits = self.edges.totals().into_iter().cloned().collect();
         query.filter.retain_waits(&mut report.waits, report.rows.values().flatten());
         report.findings = self.findings.finish(&query.filter, report.rows.values().flatten());
@@ -358,6 +385,21 @@ impl Host {
 }
 
 impl Run {
+    fn add_pending(&mut self, query: &Query, kinds: &mut KindsMet, samples: &mut Samples) {
+        let Some((origin, rows)) = self.pending.take() else { return };
+        let is_recorded = |kind| rows.iter().any(|(recorded, _)| *recorded == kind);
+        let Some(conversion) = kinds.choose(query, is_recorded) else { return };
+        let totals = if self.has_interval_rows { &mut self.own_totals } else { &mut self.totals };
+        for (kind, row) in rows {
+            if kind == conversion.from && query.filter.admits_row(&row) {
+                if query.wants_samples {
+                    samples.add_total(&origin, conversion.to, &row);
+                }
+                totals.add(conversion, *row);
+            }
+        }
+    }
+
     /// Whether every active task has a row. The summary shows rows that were hidden when the
     /// recording was made, even if `start` is lost, and rows that were removed since.
     fn lists_everything(&self, interval: &Interval, rows: &[Row]) -> bool {

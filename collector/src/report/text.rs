@@ -64,7 +64,7 @@ impl HostReport {
             commands => writeln!(out, "The rows are from {} commands.", commands.len())?,
         }
         writeln!(out)?;
-        write_findings(out, &self.findings, self.rows.values().flatten(), table.width)
+        write_findings(out, &self.findings, &self.busiest, table.width)
     }
 
     /// Writes `comparisons`, and then totals, waits, findings and commands in the order in which `run` does.

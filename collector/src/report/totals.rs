@@ -4,10 +4,10 @@ use std::collections::hash_map::Entry;
 use std::mem::{replace, swap};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::coverage::{Coverage, Presence, Slot};
-use crate::record::{CgroupKeys, Row, RowId, RowKind, Timestamp};
+use crate::record::{CgroupKeys, Filter, Row, RowId, RowKind, Timestamp};
 use crate::units::Nanos;
 
 /// The kind of row that was recorded, and the kind that it is added to.
@@ -19,8 +19,13 @@ pub struct Conversion {
 
 impl Conversion {
     /// The best way to get rows of kind `by` from those that `is_recorded`. Asking for processes
-    /// is the default, so a recording of groups answers that with its groups.
-    pub fn choose(by: RowKind, is_recorded: impl Fn(RowKind) -> bool) -> Option<Self> {
+    /// is the default, so a recording of groups answers that with its groups. Rows that `filter` can
+    /// judge come first.
+    pub fn choose(
+        by: RowKind,
+        filter: &Filter,
+        is_recorded: impl Fn(RowKind) -> bool,
+    ) -> Option<Self> {
         use RowKind::{Cgroup, Comm, Process, Program, Thread};
         let ways: &[_] = match by {
             Process => {
@@ -29,7 +34,8 @@ impl Conversion {
             Thread => &[(Thread, by)],
             Comm | Program | Cgroup => &[(by, by), (Process, by), (Thread, by)],
         };
-        ways.iter().find(|(from, _)| is_recorded(*from)).map(|&(from, to)| Self { from, to })
+        let ways = ways.iter().filter(|(from, _)| is_recorded(*from));
+        ways.min_by_key(|(from, _)| !filter.can_judge(*from)).map(|&(from, to)| Self { from, to })
     }
 
     /// Several rows of one interval can go into one total.
@@ -44,8 +50,8 @@ pub struct Totals {
     /// In the order of their first rows.
     totals: Vec<Total>,
     places: HashMap<RowId, usize>,
-    /// Each group with the processes that were counted in it.
-    members: HashSet<(RowId, RowId)>,
+    /// The group that counts each process. One that was in several cgroups has an entry for each.
+    members: HashMap<(RowId, Option<RowId>), RowId>,
     coverage: Coverage,
     slot: Slot,
     /// Counts intervals and repetitions.
@@ -109,11 +115,22 @@ impl Totals {
         self.round += 1;
     }
 
+    /// Returns whether `group` did not count `process` yet. It counts under its last name alone.
+    fn join(&mut self, process: RowId, group: RowId) -> bool {
+        let cgroup = (group.kind == RowKind::Cgroup).then_some(group);
+        let earlier = self.members.insert((process, cgroup), group);
+        let left = earlier.filter(|&earlier| earlier != group).and_then(|it| self.places.get(&it));
+        if let Some(count) = left.and_then(|&place| self.totals[place].row.processes.as_mut()) {
+            *count = count.saturating_sub(1);
+        }
+        earlier != Some(group)
+    }
+
     pub fn add(&mut self, conversion: Conversion, mut row: Row) {
         let total_key = row.id(conversion.to);
         let is_new_member = conversion.merges()
             && conversion.to.is_group()
-            && self.members.insert((total_key, row.id(RowKind::Process)));
+            && self.join(row.id(RowKind::Process), total_key);
         if conversion.merges() {
             reduce(&mut row, conversion.to);
         }
@@ -195,6 +212,7 @@ fn reduce(row: &mut Row, to: RowKind) {
         program,
         cgroup,
         quota_pct,
+        quota_cgroup,
         throttled_ns,
         throttled_periods,
         quota_periods,
@@ -213,6 +231,7 @@ fn reduce(row: &mut Row, to: RowKind) {
         RowKind::Cgroup => Row {
             cgroup: Arc::clone(cgroup),
             quota_pct: *quota_pct,
+            quota_cgroup: quota_cgroup.take(),
             throttled_ns: *throttled_ns,
             throttled_periods: *throttled_periods,
             quota_periods: *quota_periods,

@@ -33,6 +33,15 @@ pub struct Ended {
     pub sys: Duration,
     /// The terminal's interrupt reached procfreq too.
     pub was_interrupted: bool,
+    /// That, or procfreq was sent SIGINT or SIGTERM.
+    pub was_stopped: bool,
+}
+
+impl Ended {
+    /// As a shell reports it.
+    pub fn code(&self) -> u8 {
+        self.status.code().or(self.status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    }
 }
 
 fn check(status: i32) -> io::Result<i32> {
@@ -97,7 +106,7 @@ fn wait(pid: u32, began: Instant, signals: &mut Signals) -> io::Result<Ended> {
     let is_key = |received: &Received| {
         received.is_from_kernel && matches!(received.signal, SIGINT | SIGQUIT)
     };
-    let mut was_interrupted = false;
+    let (mut was_interrupted, mut was_stopped) = (false, false);
     loop {
         // SAFETY: the struct is plain data.
         let (mut status, mut usage): (_, libc::rusage) = unsafe { std::mem::zeroed() };
@@ -105,19 +114,22 @@ fn wait(pid: u32, began: Instant, signals: &mut Signals) -> io::Result<Ended> {
         if check(unsafe { libc::wait4(pid as i32, &mut status, libc::WNOHANG, &mut usage) })? != 0 {
             let time =
                 |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+            was_interrupted |= signals.pending().any(|signal| is_key(&signal));
             return Ok(Ended {
                 pid,
                 status: ExitStatus::from_raw(status),
                 real: began.elapsed(),
                 user: time(usage.ru_utime),
                 sys: time(usage.ru_stime),
-                was_interrupted: was_interrupted || signals.pending().any(|signal| is_key(&signal)),
+                was_interrupted,
+                was_stopped: was_stopped || was_interrupted,
             });
         }
         for received in signals.wait() {
             if is_key(&received) {
                 was_interrupted = true;
             } else if received.signal != SIGCHLD {
+                was_stopped |= matches!(received.signal, SIGINT | SIGTERM);
                 // SAFETY: the child is not reaped, so the PID is still its own.
                 unsafe { libc::kill(pid as i32, received.signal) };
             }

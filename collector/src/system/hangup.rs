@@ -1,5 +1,7 @@
 //! Tells the two meanings of SIGHUP apart: the log was rotated, or the terminal was closed.
 
+use std::iter::successors;
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -15,6 +17,8 @@ use super::sink::{FileId, Sink, file_at};
 pub struct Hangups {
     /// procfreq was started on a terminal, and not under `nohup`.
     ends_with_terminal: bool,
+    /// Those of its ancestors that had a terminal at the start.
+    on_terminal: Vec<u32>,
     path: PathBuf,
     /// What was at the path at the start, at the last signal, or when that signal was obeyed.
     file: Mutex<Option<FileId>>,
@@ -25,6 +29,9 @@ impl Hangups {
     pub fn new(output: &Path) -> Self {
         Self {
             ends_with_terminal: has_terminal() && !inherited::is_ignored(SIGHUP),
+            on_terminal: successors(Some(parent_id()), |&pid| Some(stat(pid)?.parent))
+                .take_while(|&pid| stat(pid).is_some_and(|stat| stat.has_terminal))
+                .collect(),
             path: output.to_owned(),
             file: Mutex::new(file_at(output)),
             wants_reopening: AtomicBool::new(false),
@@ -33,11 +40,13 @@ impl Hangups {
 
     /// Whether the SIGHUP that has just come asks for the file to be opened again.
     ///
-    /// That the terminal is still there does not settle it: sudo gives its command a terminal of
-    /// its own, and passes the signal on when the user's is closed.
+    /// That procfreq's terminal is still there does not settle it: sudo gives its command a terminal
+    /// of its own, and passes the signal on when the user's is closed.
     pub fn is_rotation(&self) -> bool {
         let has_changed = self.note_file(file_at(&self.path));
-        let is_rotation = !self.ends_with_terminal || (has_terminal() && has_changed);
+        let has_lost_it = |&pid: &u32| stat(pid).is_some_and(|stat| !stat.has_terminal);
+        let is_closed = !has_terminal() || self.on_terminal.iter().any(has_lost_it);
+        let is_rotation = !self.ends_with_terminal || (has_changed && !is_closed);
         self.wants_reopening.fetch_or(is_rotation, Ordering::Relaxed);
         is_rotation
     }
@@ -62,4 +71,20 @@ impl Hangups {
 
 fn has_terminal() -> bool {
     rustix::fs::open("/dev/tty", OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).is_ok()
+}
+
+struct Stat {
+    parent: u32,
+    has_terminal: bool,
+}
+
+fn stat(pid: u32) -> Option<Stat> {
+    let text = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(text.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let [state, parent, _, _, terminal, ..] = Vec::from_iter(after_name.split_whitespace())[..]
+    else {
+        return None;
+    };
+    // A process that has exited has no terminal either.
+    (state != "Z").then_some(Stat { parent: parent.parse().ok()?, has_terminal: terminal != "0" })
 }

@@ -20,6 +20,7 @@ use crate::kernel::Zones;
 use crate::live::{self, Conclusion, Session};
 use crate::record::{Command, Notice, RowKind, Usage};
 use crate::system::child::{Ended, Launcher};
+use crate::system::reader::Patience;
 use crate::system::signals::{self, SIGINT};
 use crate::system::zone_file::ZoneFile;
 
@@ -72,8 +73,14 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
         // A full or read-only temporary folder must not keep the command from running.
         let zone_file = ZoneFile::new(launcher.uid());
         let environment = Vec::from_iter(zone_file.as_ref().map(ZoneFile::variable));
-        let (ended, followed) =
-            follow(&mut session, &mut writer, || launcher.run(&args.command, &environment));
+        let output = writer.output().try_clone()?;
+        let (ended, followed) = follow(&mut session, &mut writer, || {
+            let ended = launcher.run(&args.command, &environment)?;
+            if ended.was_stopped {
+                Patience::new(output).exit_when_over(ended.code());
+            }
+            Ok(ended)
+        });
         let ended = match ended {
             Ok(ended) => ended,
             Err(error) => {
@@ -83,10 +90,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
                 return Ok(());
             }
         };
-        *status = ExitCode::from(
-            ended.status.code().or(ended.status.signal().map(|signal| 128 + signal)).unwrap_or(1)
-                as u8,
-        );
+        *status = ExitCode::from(ended.code());
         followed?;
 
         let ledger = zone_file.and_then(|file| file.read());
@@ -104,7 +108,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
             // A shell stops its script only if the foreground process dies of the interrupt.
             signals::raise(SIGINT)?;
         }
-        if !ended.status.success() || ended.was_interrupted {
+        if !ended.status.success() || ended.was_stopped {
             break;
         }
     }

@@ -1,6 +1,7 @@
 //! Writes a command's intervals and totals, as JSON lines or as tables.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -52,6 +53,10 @@ impl<'a> Writer<'a> {
         let table = Table { kind: kinds[0], fields, sort: args.rows.sort, width: sink.size().0 };
         let (start, analysis) = Default::default();
         Ok(Self { args, sink, json, table, kinds, start, unwritten_start: None, analysis })
+    }
+
+    pub fn output(&self) -> &File {
+        self.sink.file()
     }
 
     /// It is written with the first records, so that it does not come before the command's output.

@@ -6,11 +6,13 @@ mod samples;
 mod tests;
 mod wall;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 pub use self::samples::Samples;
 use self::samples::{Moments, Name, Series, Side};
-use crate::record::{Comparison, Per, Verdict, WallChange};
+use crate::record::{Command, Comparison, Per, Verdict, WallChange};
 use crate::units::Nanos;
 
 /// CPU time is accounted to about this share, so a smaller change is never conclusive.
@@ -138,9 +140,28 @@ impl Pair<'_> {
         if *name == Name::Command {
             comparison.wall = self.wall_change(&comparison);
         }
-        let sentences = [wall::sentence(&comparison.wall), Some(sentence(&comparison, &causes))];
+        let doubt = self.different_endings().filter(|_| *name == Name::Command);
+        let sentences =
+            [doubt, wall::sentence(&comparison.wall), Some(sentence(&comparison, &causes))];
         comparison.message = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
         comparison
+    }
+
+    /// A warning, if a run that failed early could pass for a fast one.
+    fn different_endings(self) -> Option<String> {
+        let ending = |command: &Command| match command.signal {
+            Some(signal) => Some(format!("signal {signal}")),
+            None => command.exit_code.map(|code| format!("exit code {code}")),
+        };
+        let [before, after] = [self.before, self.after]
+            .map(|side| BTreeSet::from_iter(side.commands.iter().filter_map(ending)));
+        (before.union(&after).count() > 1).then(|| {
+            let [before, after] = [before, after].map(|all| Vec::from_iter(all).join(" or "));
+            format!(
+                "The runs may not have done the same work: the baseline ended with {before}, and the \
+                 command now ends with {after}."
+            )
+        })
     }
 
     fn spread(self, moments: [Moments; 2]) -> f64 {

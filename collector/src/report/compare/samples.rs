@@ -129,7 +129,7 @@ fn gather(sample: &mut HashMap<Name, Sum>, kind: RowKind, row: &Row) {
         RowKind::Program => row.program.clone().or(row.comm.clone()).map(Name::Comm),
         _ => row.comm.clone().map(Name::Comm),
     };
-    if let Some(name) = name {
+    if let Some(name) = name.filter(|_| row.usage.run_ns.is_some()) {
         sample.entry(name).or_default().add(Sum::of(&row.usage));
     }
 }

@@ -130,6 +130,35 @@ fn each_cause_of_a_change_in_wall_time_is_named_alone() {
 }
 
 #[test]
+fn waking_idle_cpus_is_not_waiting_behind_others() {
+    let side = |waking: u64| {
+        let mut samples = commands(&[Job { active: 1000 + waking, runq: waking, ..SERIAL }]);
+        samples.repetitions.commands[0].usage.runq_wake_ns = Some(Nanos(waking * MS as u64));
+        samples
+    };
+    let message = only(side(0), side(1000)).message;
+    assert!(
+        message.contains(": +1.00s from more waiting for idle CPUs to wake up. CPU"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_run_that_failed_does_not_pass_for_a_fast_one() {
+    let side = |active, code| {
+        let mut samples = commands(&[Job { active, run: active, ..SERIAL }]);
+        samples.repetitions.commands[0].exit_code = Some(code);
+        samples
+    };
+    let message = only(side(1000, 0), side(5, 1)).message;
+    assert!(
+        message.starts_with("The runs may not") && message.contains("exit code 1."),
+        "{message}"
+    );
+    assert!(only(side(1000, 1), side(5, 1)).message.starts_with("Wall time"));
+}
+
+#[test]
 fn repetitions_narrow_the_margin_of_wall_time_only_if_they_agree() {
     let verdict = |before: &[u64], after: &[u64]| {
         let side = |sleeps: &[u64]| {

@@ -81,11 +81,14 @@ impl Pair<'_> {
     fn active_parts(self, whole: &Comparison) -> BTreeMap<String, (f64, f64)> {
         // Older recordings lack the estimate, and both sides must be taken alike.
         let knows_own = self.commands().all(|command| command.wall.runq_own_ns_est.is_some());
+        let knows_waking = self.commands().all(|command| command.usage.runq_wake_ns.is_some());
+        let waking = |command: &Command| time(command.usage.runq_wake_ns.filter(|_| knows_waking));
         let denied = |command: &Command| {
             let own = command.wall.runq_own_ns_est.filter(|_| knows_own);
-            (time(command.usage.runq_ns) - time(own)).max(0.0)
+            (time(command.usage.runq_ns) - time(own) - waking(command)).max(0.0)
         };
-        let demand = |command: &Command| time(command.usage.run_ns) + denied(command);
+        let demand =
+            |command: &Command| time(command.usage.run_ns) + denied(command) + waking(command);
         let active = |command: &Command| real(command) - idle(command);
         let (demands, actives) = (self.means(&demand), self.means(&active));
         // Wall time for each unit of demand.
@@ -107,6 +110,9 @@ impl Pair<'_> {
         }
         if self.commands().any(|command| command.usage.steal_ns.is_some()) {
             parts.insert("steal".into(), scaled(&steal));
+        }
+        if knows_waking {
+            parts.insert("waking".into(), scaled(&waking));
         }
         let pace_scatter = self.scatter(&|command| active(command) / demand(command));
         let by_parallelism = ((paces[1] - paces[0]) * mean(demands), pace_scatter * mean(demands));
@@ -189,6 +195,7 @@ fn cause(name: &str, part: i64) -> String {
         (_, Some(reason)) => format!("{amount} sleep ({reason})"),
         ("clock", _) => format!("a {} clock", pick("slower", "faster")),
         ("cpu_wait", _) => format!("{amount} waiting for a CPU"),
+        ("waking", _) => format!("{amount} waiting for idle CPUs to wake up"),
         ("parallelism", _) => format!("{} parallelism", pick("less", "more")),
         _ => format!("{amount} {name}"),
     }

@@ -36,7 +36,7 @@ pub fn list(host: &HostReport) -> Markup {
     html! {
         section.findings {
             h2 { "Findings, costliest first" }
-            @if findings.is_empty() { p { (plain(&all_clear(host.rows.values().flatten()))) } }
+            @if findings.is_empty() { p { (plain(&all_clear(&host.busiest))) } }
             (items(0, UNFOLDED))
             @if findings.len() > UNFOLDED {
                 details { summary { (findings.len() - UNFOLDED) " more" } (items(UNFOLDED, usize::MAX)) }
