@@ -44,6 +44,8 @@ pub mod call_kind {
     pub const IO_URING: u8 = 20;
     /// It seldom sleeps, but can send a packet.
     pub const CLOSE: u8 = 21;
+    /// As [`DESCRIPTOR`], but one of its two ends is a pipe.
+    pub const SPLICE: u8 = 22;
 }
 
 /// A system call: 1 plus its number, plus [`CALLS_PER_TABLE`] in the 32-bit table. 0 is none.

@@ -15,10 +15,11 @@ use crate::task::{Address, Fields, Object, PF_KTHREAD, TASK_UNINTERRUPTIBLE, Tas
 
 // From include/linux/sched.h.
 const STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
-const TASK_WAKEKILL: u32 = 0x100;
 /// From Linux 6.1.
 const TASK_FROZEN: u32 = 0x8000;
 const PF_EXITING: u32 = 0x4;
+/// A signal is ending it, which can take a long dump of its core.
+const PF_SIGNALED: u32 = 0x400;
 const PF_MEMALLOC: u32 = 0x800;
 /// Before Linux 6.1. Later, only a kernel thread can have this bit.
 const PF_FROZEN: u32 = 0x1_0000;
@@ -53,13 +54,14 @@ pub fn cause<F: Fields + Default>(task: F, registers: F, earlier: Cause) -> Caus
     let awaits_io = has_flag!(task, layout.sleep.task_in_iowait);
     let is_reclaiming = flags & PF_MEMALLOC != 0 || has_flag!(task, layout.sleep.task_in_memstall);
     let because = |reason, call| Cause::new(reason, call, ended_by::NOTHING, 0);
-    if flags & (NEVER_IN_USER_SPACE | PF_EXITING) != 0 {
+    if flags & (NEVER_IN_USER_SPACE | PF_EXITING | PF_SIGNALED) != 0 {
         return because(if awaits_io { reason::DISK } else { reason::OTHER }, 0);
     }
+    let is_marked_frozen = has_flag!(task, layout.sleep.task_frozen);
     if state & (STOPPED_OR_TRACED | TASK_FROZEN) != 0
         || flags & PF_FROZEN != 0
         // A parent in vfork has this flag too, so that a freezer need not wait for it.
-        || has_flag!(task, layout.sleep.task_frozen) && state & TASK_UNINTERRUPTIBLE == 0
+        || is_marked_frozen && state & TASK_UNINTERRUPTIBLE == 0
     {
         return because(reason::STOPPED, 0);
     }
@@ -83,17 +85,18 @@ pub fn cause<F: Fields + Default>(task: F, registers: F, earlier: Cause) -> Caus
     }
     let first = first_argument(registers, is_32_bit);
     let reason = match kind {
-        call_kind::DESCRIPTOR => match file_type(task, first as u32) {
+        call_kind::DESCRIPTOR | call_kind::SPLICE => match file_type(task, first as u32) {
             S_IFSOCK => reason::SOCKET,
             S_IFIFO => reason::PIPE,
             // A file of /proc that waits for news can be interrupted, and storage cannot.
             S_IFREG | S_IFBLK if state & TASK_UNINTERRUPTIBLE != 0 => reason::DISK,
+            _ if kind == call_kind::SPLICE => reason::PIPE,
             _ => reason::OTHER,
         },
         call_kind::POLL_SET if first == 0 => reason::TIMER,
         call_kind::POLL_SET | call_kind::IO_URING => reason::POLL,
-        // The wait for a vfork child can be killed, and that for a kernel lock cannot.
-        call_kind::FORK if state & TASK_WAKEKILL != 0 => reason::CHILD,
+        // A kernel without cgroups lacks the flag, and then cannot tell vfork from a lock.
+        call_kind::FORK if is_marked_frozen || config!(layout.sleep.task_frozen.mask) == 0 => reason::CHILD,
         call_kind::FORK => reason::LOCK,
         call_kind::RESTART | call_kind::CLOSE => reason::OTHER,
         reason => reason,
@@ -177,7 +180,7 @@ fn is_own_doing(task: Task, cpu: &mut CpuState, frame: u64, sleep: Cause) -> boo
     let size = load(&shared().stack[1]) - load(&shared().stack[0]);
     frame.wrapping_sub(load(&cpu.scratch)) < size
         && (is_in_call
-            || flags & (NEVER_IN_USER_SPACE | PF_EXITING) != 0
+            || flags & (NEVER_IN_USER_SPACE | PF_EXITING | PF_SIGNALED) != 0
             || matches!(sleep.reason(), reason::MEMORY | reason::LOCK | reason::CHILD))
 }
 
@@ -186,7 +189,7 @@ fn is_own_doing(task: Task, cpu: &mut CpuState, frame: u64, sleep: Cause) -> boo
 fn can_send(task: Task, number: u32) -> bool {
     let is_32_bit = has_flag!(task.0, layout.sleep.task_is_32_bit);
     match kind_of(call_of(number, is_32_bit)) {
-        reason::SOCKET | call_kind::CLOSE | call_kind::IO_URING => true,
+        reason::SOCKET | call_kind::CLOSE | call_kind::IO_URING | call_kind::SPLICE => true,
         call_kind::DESCRIPTOR => {
             file_type(task.0, first_argument(registers(task), is_32_bit) as u32) == S_IFSOCK
         }

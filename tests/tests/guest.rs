@@ -342,6 +342,25 @@ fn an_old_verifier_takes_the_programs_of_every_command() {
 
 #[test]
 #[ignore = "for a guest"]
+fn a_slow_core_dump_is_no_wait_for_memory() {
+    in_guest();
+    const PATTERN: &str = "/proc/sys/kernel/core_pattern";
+    let before = fs::read(PATTERN).unwrap();
+    fs::write(PATTERN, "|/bin/sleep 2").unwrap();
+    let watch = Watch::start(&["-i", "1h"]);
+    let spinner = Workload::start("spin 60000");
+    sleep_ms(200);
+    signal(spinner.pid(), rustix::process::Signal::ABORT);
+    sleep_ms(1500);
+    let recording = watch.stop();
+    fs::write(PATTERN, before).unwrap();
+    let slept = &recording.rows_of(spinner.pid())[0]["sleep_ns"];
+    let [other, memory] = ["other", "memory"].map(|reason| slept[reason].as_u64().unwrap_or(0));
+    assert!(other > 500 * MS && memory < other, "{slept}");
+}
+
+#[test]
+#[ignore = "for a guest"]
 fn debians_kernel_has_a_field_for_steal() {
     in_guest();
     let recording = Watch::record(&["-i", "10ms", "-n", "1"]);

@@ -89,6 +89,18 @@ fn user_and_system_time_are_the_kernels() {
 }
 
 #[test]
+fn threads_too_short_to_meet_a_tick_have_system_time_too() {
+    timed(|| {
+        let (recording, _) = run(&[], &[&workload_path(), "threads", "30000"]);
+        let share = |record: &Record| {
+            100 * record.int("sys_ns") / (record.int("sys_ns") + record.int("user_ns"))
+        };
+        let [own, kernels] = ["process_total", "command"].map(|kind| share(recording.one(kind)));
+        assert_timing!(own.abs_diff(kernels) <= 8, "{own} % in the kernel, and not {kernels} %");
+    });
+}
+
+#[test]
 fn what_an_earlier_repetition_left_running_is_not_the_next_ones() {
     let line = "($0 spin 1500 name=left-over; :) > /dev/null & $0 nap 1 300000";
     let (recording, _) = run(&["--repeat", "3"], &["sh", "-c", line, &workload_path()]);

@@ -76,6 +76,19 @@ fn a_parent_in_vfork_waits_for_its_child() {
 }
 
 #[test]
+fn a_fork_waits_for_a_lock_and_not_for_its_child() {
+    let (recording, _) = run(&[], &[&workload_path(), "sleep-in", "fork", "1000"]);
+    let in_clone = recording.of_type("wait").filter(|wait| wait["syscall"] == "clone");
+    let reasons = Vec::from_iter(in_clone.filter_map(|wait| wait["reason"].as_str()));
+    assert!(reasons.contains(&"lock") && !reasons.contains(&"child"), "{reasons:?}");
+}
+
+#[test]
+fn a_splice_from_a_file_waits_for_its_pipe() {
+    check("splice", "pipe", |wait, _, _| assert_eq!(wait["syscall"], "splice", "{}", wait.0));
+}
+
+#[test]
 fn a_sleep_that_it_asked_for_is_a_timer() {
     check("timer", "timer", |_, rows, _| assert!(rows[0].int("wakeups_timer") >= 10));
 }

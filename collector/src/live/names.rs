@@ -100,8 +100,11 @@ impl Directory {
                 tracer.read_messages(|kind, bytes| self.learn(kind, bytes));
             }
         }
-        let is_untold =
-            |who: &&Identity| who.is_kernel == 0 && !self.entries.contains_key(&who.program);
+        // The programs cannot read a command line whose page is swapped out.
+        let is_untold = |who: &&Identity| match self.entries.get(&who.program) {
+            Some(Entry::Executed { line, .. }) => line.is_empty(),
+            entry => entry.is_none() && who.is_kernel == 0,
+        };
         let untold = epoch.identities().filter(is_untold).copied().collect();
         self.sleepers.look_up(untold, epoch);
         let is_lost = |who: &&Identity| {
@@ -130,8 +133,9 @@ impl Directory {
         };
         if let Entry::Executed { file, line } = entry {
             let file = Some(file.as_str()).filter(|file| !file.is_empty());
-            *entry =
-                Entry::Program(Program::new(file, line, &comm(), self.keeps_cmdline).map(Arc::new));
+            let as_told = || Program::new(file, line, &comm(), self.keeps_cmdline).map(Arc::new);
+            let from_proc = self.sleepers.get(who).filter(|_| line.is_empty());
+            *entry = Entry::Program(from_proc.or_else(as_told));
         }
         if let Entry::Program(program) = entry { program.clone() } else { None }
     }

@@ -221,9 +221,12 @@ impl Sampler {
             self.schedule.restart(now);
         }
         let is_last = self.schedule.advance(now) | is_stopping;
-        let settles = self.schedule.settles(now) || is_last || is_on_demand;
+        let ending = match self.schedule.settles(now) {
+            _ if is_last || is_on_demand => Ending::Concludes,
+            true => Ending::Settles,
+            false => Ending::Ends,
+        };
         let mut hardware = Delta::default();
-        let ending = if settles { Ending::Settles } else { Ending::Ends };
         self.is_ending_whole = is_on_demand;
         self.cut(ending, Ending::Ends, |monitor| hardware = monitor.sample())?;
         if self.tracer.online() != self.monitored {

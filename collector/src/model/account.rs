@@ -11,8 +11,8 @@ use crate::units::{CpuId, Nanos, mul_div};
 pub struct Account {
     pub amounts: Amounts,
     pub counted: Counted,
-    /// The part of the kernel's CPU time that is system time.
-    pub system: Nanos,
+    /// Stands in for [`Self::system_time`] if it has no ticks.
+    system_by_share: Nanos,
     /// Waits for a CPU, by `wait_bucket`.
     pub waits: [u64; WAIT_BUCKETS],
     /// Wall time in which at least one of its threads ran or waited.
@@ -49,7 +49,7 @@ impl Account {
     pub fn add(&mut self, other: &Account) {
         self.add_totals(&other.amounts, other.counted);
         add_words(&mut self.waits, &other.waits);
-        self.system += other.system;
+        self.system_by_share += other.system_by_share;
         self.active += other.active;
         self.unsampled += other.unsampled;
         other.places.iter().for_each(|place| self.add_place(*place));
@@ -57,17 +57,18 @@ impl Account {
         other.histogram.iter().for_each(|bands| self.add_histogram(bands));
     }
 
-    /// Divides one thread's CPU time as the kernel does, by its ticks. If none fell in the epoch,
-    /// `system_share` of those before it serves.
+    /// Divides one thread's CPU time in an epoch by the `system_share` of its ticks so far.
     pub fn divide_cpu_time(&mut self, system_share: u16) {
+        let system = mul_div(self.amounts.kernel.cpu_time, system_share.into(), WHOLE_SHARE);
+        self.system_by_share = Nanos(system.unwrap_or(0));
+    }
+
+    /// The part of its CPU time that is system time. The kernel divides by the ticks of all threads
+    /// together, since a short-lived thread seldom meets one.
+    pub fn system_time(&self) -> Nanos {
         let counts = self.amounts.kernel;
-        let ticks = counts.user_ticks + counts.system_ticks;
-        let system = mul_div(counts.cpu_time, counts.system_ticks, ticks).or(mul_div(
-            counts.cpu_time,
-            system_share.into(),
-            WHOLE_SHARE,
-        ));
-        self.system = Nanos(system.unwrap_or(0));
+        mul_div(counts.cpu_time, counts.system_ticks, counts.user_ticks + counts.system_ticks)
+            .map_or(self.system_by_share, Nanos)
     }
 
     /// Running and waiting, summed over threads.

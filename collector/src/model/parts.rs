@@ -144,7 +144,7 @@ impl Gatherer<'_> {
                 && (spell.left.tag() == left::BLOCKED
                     || spell.ready(end) < end
                     || is_ending && spell.left.time() >= self.bounds.start);
-        if !(is_listed || is_off && self.bounds.ending == Ending::Settles && who.is_kernel == 0) {
+        if !(is_listed || is_off && self.bounds.ending >= Ending::Settles && who.is_kernel == 0) {
             return;
         }
         let index = self.part(who);
@@ -200,11 +200,12 @@ impl Gatherer<'_> {
             _ if is_prompt => bounds.start,
             // Until it was woken, no settling knew of it.
             BEFORE_THE_START => bounds.measured_from,
+            _ if why == reason::TIMER => bounds.concluded_at,
             _ => bounds.settled_at,
         };
-        if let Some(cause) =
-            cause.filter(|_| has_ended || is_prompt || bounds.ending == Ending::Settles)
-        {
+        // Whether a sleep on a timer is worth a record shows only in what the task does after it.
+        let due_at = if why == reason::TIMER { Ending::Concludes } else { Ending::Settles };
+        if let Some(cause) = cause.filter(|_| has_ended || is_prompt || bounds.ending >= due_at) {
             let waited = Waited {
                 cause,
                 time: until.saturating_sub(left_at.max(written_until)),
@@ -240,10 +241,14 @@ impl Part {
         }
     }
 
-    /// Whether it hardly ran, and nothing but timers woke it.
-    pub fn only_ticks(&self) -> bool {
+    /// Whether it hardly ran in an epoch of `length`, and nothing but timers woke it.
+    pub fn only_ticks(&self, length: u64) -> bool {
         let amounts = &self.account.amounts;
-        amounts.wakeups.iter().sum::<u64>() == amounts.wakeups[woken_by::TIMER as usize]
-            && amounts.run * 100 <= amounts.slept.iter().sum()
+        let wakeups: u64 = amounts.wakeups.iter().sum();
+        // It can have woken just before the cut, and have much work ahead.
+        let is_still_up = wakeups == 1 && amounts.switches == amounts.preemptions;
+        wakeups == amounts.wakeups[woken_by::TIMER as usize]
+            && amounts.run * 100 <= length.min(amounts.slept.iter().sum())
+            && !is_still_up
     }
 }

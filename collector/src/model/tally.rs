@@ -71,21 +71,24 @@ impl Plan {
 }
 
 /// What a cut means for an interval.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum Ending {
     #[default]
     Continues,
     Ends,
-    /// It ends, and has a `wait` record for what has passed of every open sleep.
+    /// It ends, and has a `wait` record for what has passed of the open sleeps, but for timers.
     Settles,
+    /// The measurement or a command is over, so those on timers get one too.
+    Concludes,
 }
 
 /// The times that a spell is clipped to.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
     pub measured_from: u64,
-    /// The end of the last interval that settled.
+    /// The end of the last interval that settled, and of the last that concluded.
     pub settled_at: u64,
+    pub concluded_at: u64,
     /// The interval's start.
     pub start: u64,
     /// That of the latest epoch.
@@ -128,18 +131,26 @@ pub struct Tally {
 impl Tally {
     /// An empty tally for a measurement that begins at `time`.
     pub fn starting_at(time: u64) -> Self {
-        let bounds =
-            Bounds { measured_from: time, settled_at: time, start: time, ..Bounds::default() };
+        let bounds = Bounds {
+            measured_from: time,
+            settled_at: time,
+            concluded_at: time,
+            start: time,
+            ..Bounds::default()
+        };
         Self { bounds, end: time, ..Self::default() }
     }
 
     /// Returns this interval, and begins the next.
     pub fn take(&mut self) -> Tally {
-        let Bounds { measured_from, settled_at, ending, .. } = self.bounds;
+        let Bounds { measured_from, settled_at, concluded_at, ending, .. } = self.bounds;
         let mut next = Self::starting_at(self.end);
         next.bounds.measured_from = measured_from;
-        if ending != Ending::Settles {
+        if ending < Ending::Settles {
             next.bounds.settled_at = settled_at;
+        }
+        if ending < Ending::Concludes {
+            next.bounds.concluded_at = concluded_at;
         }
         next.listed = std::mem::take(&mut self.listed);
         std::mem::replace(self, next)
@@ -154,7 +165,7 @@ impl Tally {
         match ending {
             Ending::Continues => None,
             Ending::Ends => Some(self.bounds.start),
-            Ending::Settles => Some(0),
+            Ending::Settles | Ending::Concludes => Some(0),
         }
     }
 

@@ -113,7 +113,7 @@ impl Life {
 
 /// The intervals that these cuts give. Each cut has its time, its ending and how spells are seen.
 fn intervals(lives: &[Life], mut cuts: Vec<(u64, Ending, u8)>) -> Vec<Tally> {
-    cuts.push((END, Ending::Settles, 1));
+    cuts.push((END, Ending::Concludes, 1));
     cuts.sort_by_key(|cut| cut.0);
     cuts.dedup_by_key(|cut| cut.0);
     let kinds = vec![RowKind::Process, RowKind::Thread, RowKind::Comm];
@@ -175,6 +175,24 @@ fn a_group_has_the_time_of_a_process_for_which_there_is_no_room() {
     assert_eq!((tally.turned_away.1, ran.sum::<u64>()), (1, TICK));
 }
 
+/// A worker sleeps on a timer through a settling, and wakes just before a cut.
+#[test]
+fn a_workers_long_sleep_on_a_timer_is_written_whole() {
+    let mut worker = life(1, 1, &[(1, left::ASLEEP, 80, 1)]);
+    let spell = &mut worker.spells[0];
+    spell.woken = Stamp::new(spell.woken.time(), woken_by::TIMER);
+    spell.cause = Cause::new(reason::TIMER, 0, ended_by::TIMER, 0);
+    let woken = spell.arrived;
+    let cuts = [
+        (START + 9 * TICK, Ending::Continues),
+        (START + 40 * TICK, Ending::Settles),
+        (woken + 1, Ending::Continues),
+    ];
+    let intervals = intervals(&[worker], cuts.map(|(at, ending)| (at, ending, 1)).into());
+    let edges = intervals.iter().flat_map(|tally| tally.waits.edges());
+    assert_eq!(edges.map(|(_, sum)| sum.time).sum::<u64>(), 80 * TICK);
+}
+
 fn lives() -> impl Strategy<Value = Vec<Life>> {
     let steps = prop::collection::vec((1..4u64, 0..3u64, 1..12u64, 1..5u64), 0..4);
     prop::collection::vec((1..3u32, steps), 1..5).prop_map(|threads| {
@@ -183,7 +201,9 @@ fn lives() -> impl Strategy<Value = Vec<Life>> {
 }
 
 fn cuts() -> impl Strategy<Value = Vec<(u64, Ending, u8)>> {
-    let ending = prop::sample::select(&[Ending::Continues, Ending::Ends, Ending::Settles][..]);
+    let ending = prop::sample::select(
+        &[Ending::Continues, Ending::Ends, Ending::Settles, Ending::Concludes][..],
+    );
     prop::collection::vec(
         ((1..70u64).prop_map(|ticks| START + ticks * TICK), ending, 1..4u8),
         0..12,

@@ -108,7 +108,7 @@ impl Waits {
                 && (who.is_kernel != 0
                     || who.host_pid == epoch.loader
                     || is_for_timer
-                        && part.only_ticks()
+                        && part.only_ticks(epoch.end.saturating_sub(epoch.grid.start))
                         && !(is_in_tree || plan.is_chosen(who) || wakers.contains(&who.host_pid)));
             if who.pid != 0 && waited.longest > 0 && !is_dull && (is_in_tree || !plan.only_tree) {
                 let other = tasks.find(cause.other());

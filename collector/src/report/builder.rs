@@ -11,13 +11,10 @@ use strum::VariantArray;
 
 use super::compare::Samples;
 use super::findings::Findings;
-use super::timeline::Timeline;
+use super::host::{HostReport, Period};
 use super::totals::{Conversion, Totals};
 use crate::read::{Item, Items, Standalone};
-use crate::record::{
-    Command, Filter, Finding, Frequency, Interval, Notice, Origin, Row, RowId, RowKind, Start,
-    Timestamp, Wait,
-};
+use crate::record::{Filter, Interval, Notice, Origin, Row, RowId, RowKind, Start, Timestamp};
 use crate::units::Nanos;
 use crate::why::Edges;
 
@@ -45,57 +42,6 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Default)]
-pub struct HostReport {
-    /// Of its last run.
-    pub origin: Origin,
-    pub start: Option<Start>,
-    pub period: Option<Period>,
-    pub runs: usize,
-    pub intervals: u64,
-    /// The intervals' lengths, and their summaries, added up.
-    pub length: Nanos,
-    pub capacity: Nanos,
-    pub idle: Nanos,
-    pub frequency: Frequency,
-    /// In no order.
-    pub rows: BTreeMap<RowKind, Vec<Row>>,
-    /// The row that ran longest, whichever are shown.
-    pub busiest: Option<Row>,
-    /// Summed by edge, longest first.
-    pub waits: Vec<Wait>,
-    pub commands: Vec<Command>,
-    pub findings: Vec<Finding>,
-    pub timeline: Timeline,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Period {
-    pub from: Timestamp,
-    pub to: Timestamp,
-}
-
-impl HostReport {
-    /// They can hold secrets.
-    pub fn remove_command_lines(&mut self) {
-        let evidence = self.findings.iter_mut().flat_map(|finding| &mut finding.evidence);
-        let rows = self.rows.values_mut().chain(evidence.map(|evidence| &mut evidence.processes));
-        rows.flatten().for_each(|row| row.cmdline = None);
-        self.commands.iter_mut().for_each(|command| command.wall.alone_cmdline = None);
-    }
-}
-
-impl Period {
-    fn ending(to: Timestamp, length: Nanos) -> Self {
-        Self { from: to.before(length), to }
-    }
-
-    pub fn join(self, other: Option<Self>) -> Self {
-        let other = other.unwrap_or(self);
-        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
-    }
-}
-
 #[derive(Default)]
 struct Host {
     report: HostReport,
@@ -116,7 +62,8 @@ struct Run {
     has_interval_rows: bool,
     has_intervals: bool,
     /// The totals of a repetition that has not ended. Several kinds of them can tell of the same time.
-    pending: Option<(Arc<Origin>, Vec<(RowKind, Box<Row>)>)>,
+    pending: Vec<(RowKind, Box<Row>)>,
+    origin: Arc<Origin>,
     /// Of its intervals, or else of its other records.
     period: Option<Period>,
     totals: Totals,
@@ -243,10 +190,8 @@ impl ReportBuilder {
                 host.add_interval(origin, *interval, period, conversion, query, samples);
             }
             Item::Standalone(_, Standalone::Total(kind, row)) => {
-                run.pending
-                    .get_or_insert_with(|| (Arc::clone(origin), Vec::new()))
-                    .1
-                    .push((kind, row));
+                run.origin = Arc::clone(origin);
+                run.pending.push((kind, row));
             }
             Item::Standalone(_, Standalone::Command(command)) => {
                 run.add_pending(query, &mut self.kinds, &mut self.samples);
@@ -386,14 +331,14 @@ impl Host {
 
 impl Run {
     fn add_pending(&mut self, query: &Query, kinds: &mut KindsMet, samples: &mut Samples) {
-        let Some((origin, rows)) = self.pending.take() else { return };
+        let rows = std::mem::take(&mut self.pending);
         let is_recorded = |kind| rows.iter().any(|(recorded, _)| *recorded == kind);
         let Some(conversion) = kinds.choose(query, is_recorded) else { return };
         let totals = if self.has_interval_rows { &mut self.own_totals } else { &mut self.totals };
         for (kind, row) in rows {
             if kind == conversion.from && query.filter.admits_row(&row) {
                 if query.wants_samples {
-                    samples.add_total(&origin, conversion.to, &row);
+                    samples.add_total(&self.origin, conversion.to, &row);
                 }
                 totals.add(conversion, *row);
             }

@@ -160,8 +160,8 @@ impl RecordMaker<'_> {
                 .map(|(&time, mhz)| (mhz, Nanos(time)))
                 .collect(),
             events: self.events(account),
-            user_ns: Some(Nanos(amounts.kernel.cpu_time) - account.system),
-            sys_ns: Some(account.system),
+            user_ns: Some(Nanos(amounts.kernel.cpu_time) - account.system_time()),
+            sys_ns: Some(account.system_time()),
             major_faults: Some(amounts.kernel.major_faults),
             runq_wake_ns: Some(Nanos(amounts.runq_wake.min(amounts.runq))),
             runq_hist: (account.waits.iter().zip(0..))

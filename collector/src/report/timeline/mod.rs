@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 pub use self::subject::Subject;
-use super::builder::Period;
+use super::host::Period;
 use crate::largest::keep_largest;
 use crate::output::split::{Part, Split};
 use crate::record::{Frequency, Interval, Reason, Row, RowId, RowKind, Wait};

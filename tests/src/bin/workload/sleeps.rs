@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Advice, FlockOperation, fadvise, flock};
+use rustix::pipe::{SpliceFlags, splice};
 use rustix::process::{Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -55,6 +56,21 @@ pub fn run(way: &str, time: Duration) {
             });
             input.read_exact(&mut [0]).unwrap();
         }
+        "splice" => {
+            let ((mut input, output), file) = (pipe().unwrap(), tempfile::tempfile().unwrap());
+            let size = rustix::pipe::fcntl_setpipe_size(&output, 4096).unwrap();
+            file.write_all_at(&vec![1; size], 0).unwrap();
+            start_waker(|| {
+                repeat(&mut || {
+                    sleep(step);
+                    input.read_exact(&mut vec![0; size]).unwrap();
+                })
+            });
+            for _ in 0..=ROUNDS {
+                splice(&file, Some(&mut 0), &output, None, size, SpliceFlags::empty()).unwrap();
+            }
+        }
+        "fork" => fork_beside_faults(began + time),
         "socket" => {
             let (mut input, mut output) = UnixStream::pair().unwrap();
             start_waker(|| pulse(&mut output));
@@ -132,6 +148,29 @@ fn futex(time: Duration) {
     });
     while word.load(Ordering::SeqCst) == 0 {
         let _ = wait(word, Flags::empty(), 0, None);
+    }
+}
+
+/// A thread that fills a mapping holds the lock on the address space, which a fork needs.
+fn fork_beside_faults(end: Instant) {
+    const SIZE: usize = 16 << 20;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
+    std::thread::spawn(move || {
+        loop {
+            // SAFETY: a new mapping, which nothing uses.
+            unsafe {
+                libc::munmap(libc::mmap(null_mut(), SIZE, libc::PROT_WRITE, kind, -1, 0), SIZE)
+            };
+        }
+    });
+    while Instant::now() < end {
+        // SAFETY: the child only exits.
+        unsafe {
+            if libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0, 0, 0, 0) == 0 {
+                libc::_exit(0);
+            }
+        }
+        rustix::process::wait(rustix::process::WaitOptions::empty()).unwrap();
     }
 }
 
