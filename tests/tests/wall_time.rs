@@ -55,7 +55,7 @@ fn the_serial_tail_of_a_parallel_job_is_named_with_its_command_line() {
         let recording = read(&file);
         let command = recording.one("command");
         assert_eq!(command["alone_cmdline"], "sha256sum large", "{}", command.0);
-        let text = report(&file, &["--format", "table"]);
+        let text = report(&file, &["--format", "table", "--fields", "+cmdline"]);
         assert!(text.contains("sha256sum large") && text.contains("CPUs used"), "{text}");
 
         let real = command.int("real_ns");

@@ -129,6 +129,11 @@ impl Episode {
         self.is_found = self.is_found || self.harm.is_enough(floor, self.during);
     }
 
+    /// A quarter of the run up to its last moment.
+    pub fn floor_in_short_run(&self) -> Nanos {
+        Nanos(self.last.0 / 4).max(millis(25))
+    }
+
     pub fn is_over(&self, now: Nanos) -> bool {
         now - self.last >= self.harm.gap()
     }

@@ -32,15 +32,16 @@ use self::harm::Verdict;
 use self::host::Smis;
 pub use self::series::Series;
 use self::subject::Scene;
-pub use self::words::{all_clear, kind_name, name, when, write_findings};
+pub use self::words::{all_clear, busiest, kind_name, name, when, write_findings};
 use crate::largest::keep_largest;
 use crate::record::{Finding, FindingKind, Interval, Row, RowId, Start};
 use crate::units::Nanos;
 
 /// Shorter intervals are added up to this length before they are judged.
 const LEAST_JUDGED: Nanos = Nanos(900_000_000);
-/// The least time that is worth a finding.
+/// The least time that is worth a finding, unless the run is shorter than [`SHORT_RUN`].
 const FLOOR: Nanos = millis(500);
+const SHORT_RUN: Nanos = millis(2_000);
 /// Past this many episodes, the half that matters least is forgotten.
 const MAX_EPISODES: usize = 512;
 /// The costliest findings of each kind are kept, so that one kind cannot bury another.
@@ -123,15 +124,12 @@ impl Analysis {
         }
     }
 
-    /// Judges what is left, as if the run ended here. In one of under 2 s, less is worth a finding.
+    /// Judges what is left, as if the run ended here.
     fn conclude(&mut self) {
         self.judge_pending();
-        let floor = self.floor();
-        self.open.values_mut().for_each(|episode| episode.weigh(floor));
-    }
-
-    fn floor(&self) -> Nanos {
-        Nanos(self.span.0 / 4).clamp(millis(25), FLOOR)
+        if self.span < SHORT_RUN {
+            self.open.values_mut().for_each(|episode| episode.weigh(episode.floor_in_short_run()));
+        }
     }
 
     #[cfg(test)]
@@ -151,7 +149,7 @@ impl Analysis {
     /// The same, with one finding for each episode, in no order.
     pub fn episodes(&self, is_chosen: impl Fn(&Row) -> bool) -> Vec<Finding> {
         let mut whole = Cow::Borrowed(self);
-        if self.pending.is_some() || self.floor() < FLOOR {
+        if self.pending.is_some() || self.span < SHORT_RUN {
             whole.to_mut().conclude();
         }
         whole.tell(&is_chosen, |_| true).into_iter().map(|(_, finding)| finding).collect()

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use foldhash::HashMap;
+
 use crate::record::{Finding, FindingKind, Row};
 use crate::text::plain;
 use crate::units::{Nanos, mul_div};
@@ -69,13 +71,29 @@ pub fn when(finding: &Finding) -> Option<String> {
     })
 }
 
+/// The row that ran longest. The processes of one name and cgroup are added up, since a loop of
+/// short commands can fill a CPU.
+pub fn busiest<'a>(totals: impl IntoIterator<Item = &'a Row>) -> Option<Row> {
+    let mut by_name = HashMap::<_, (Nanos, Vec<&Row>)>::default();
+    for row in totals {
+        let Some(run) = row.usage.run_ns else { continue };
+        let (sum, rows) = by_name.entry((row.name(), &row.cgroup.cgroup, row.tid)).or_default();
+        *sum += run;
+        rows.push(row);
+    }
+    let (_, (_, rows)) = by_name.into_iter().max_by_key(|&(who, (run, _))| (run, who))?;
+    let lead = rows.iter().max_by_key(|row| row.usage.run_ns)?;
+    let processes = lead.processes.or(Some(rows.len() as u64));
+    Some(Row { pid: lead.pid, processes, ..Row::sum(rows)? })
+}
+
 /// What to say when there is no finding. `totals` are the rows of the whole time.
 pub fn all_clear<'a>(totals: impl IntoIterator<Item = &'a Row>) -> String {
     let mut text = String::from(
         "No findings. That is no proof of health: a lock convoy or a slow backend looks like rest.",
     );
-    let busiest = totals.into_iter().filter_map(|row| Some((row.usage.run_ns?, row)));
-    if let Some((run, row)) = busiest.max_by_key(|(run, _)| *run) {
+    if let Some(row) = &busiest(totals) {
+        let run = row.usage.run_ns.unwrap_or_default();
         text += &format!(" The most CPU time went to {}, which {}", name(row), ran(run));
         let longest = row.usage.sleep_ns.iter().max_by_key(|(_, time)| **time);
         if let Some((reason, time)) = longest.filter(|(_, time)| super::reaches(**time, 1, run)) {

@@ -13,6 +13,7 @@ use super::compare::Samples;
 use super::findings::Findings;
 use super::host::{HostReport, Period};
 use super::totals::{Conversion, Totals};
+use crate::analysis::busiest;
 use crate::read::{Item, Items, Standalone};
 use crate::record::{Filter, Interval, Notice, Origin, Row, RowId, RowKind, Start, Timestamp};
 use crate::units::Nanos;
@@ -293,10 +294,12 @@ impl Host {
             }
         }
 
-        report.busiest = report.rows.values().flatten().max_by_key(|row| row.usage.run_ns).cloned();
         report.waits = self.edges.totals().into_iter().cloned().collect();
         query.filter.retain_waits(&mut report.waits, report.rows.values().flatten());
         report.findings = self.findings.finish(&query.filter, report.rows.values().flatten());
+        if report.findings.is_empty() {
+            report.busiest = busiest(report.rows.values().flatten());
+        }
         if !query.filter.is_empty() {
             report.commands.clear();
         }

@@ -21,7 +21,7 @@ pub struct HostReport {
     pub frequency: Frequency,
     /// In no order.
     pub rows: BTreeMap<RowKind, Vec<Row>>,
-    /// The row that ran longest, whichever are shown.
+    /// If there are no findings: who ran longest, whichever rows are shown.
     pub busiest: Option<Row>,
     /// Summed by edge, longest first.
     pub waits: Vec<Wait>,

@@ -25,6 +25,8 @@ pub const DRILLS: &[Drill] = &[
     ("incident-favoured", gzip_outranks_postgres),
     ("incident-crashes", a_worker_crashes),
     ("incident-slow-reads", tar_on_a_slow_volume),
+    ("incident-short-holders", short_bursts_in_a_row),
+    ("incident-shared-quota", services_below_one_quota),
 ];
 
 pub const SPIN: &str = "while True: pass";
@@ -80,6 +82,30 @@ while True:
     figure(text(finding, "message"), "times", 4.0..=9.0)?;
     figure(text(finding, "message"), "ms", 28.0..=90.0)?;
     blames(finding, "redis-server", "python3 bursts.py")
+}
+
+fn short_bursts_in_a_row(stage: &mut Stage) -> Result<()> {
+    redis_under_load(stage, 1)?;
+    let workers = "import os, time
+for _ in range(3): os.fork()
+while True:
+    time.sleep(0.5 - time.time() % 0.5)
+    end = time.monotonic() + 0.004
+    while time.monotonic() < end: pass";
+    stage.python("taskset -c $B chrt -f 10", "workers.py", workers)?;
+    let findings = stage.watch(&[REDIS[0], REDIS[1], "python3"])?;
+    blames(findings.only("stall", &["8 processes"])?, "redis-server", "python3 workers.py")
+}
+
+fn services_below_one_quota(stage: &mut Stage) -> Result<()> {
+    let enter = stage.cgroup(Limit::CpuPercent(40))?;
+    for program in ["xz", "gzip", "sha256sum"] {
+        let enter = stage.cgroup_below(&enter, program)?;
+        stage.start(&format!("{enter}; {program} < /dev/urandom"))?;
+    }
+    let findings = stage.watch(&["xz", "gzip", "sha256sum"])?;
+    let parent = format!("/procfreq-drill-{} for", std::process::id());
+    findings.only("quota_throttling", &["quota of 40%", &parent]).map(drop)
 }
 
 fn postgres_on_a_slow_volume(stage: &mut Stage) -> Result<()> {

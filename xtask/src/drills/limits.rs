@@ -54,6 +54,14 @@ impl Stage {
         Ok(format!("echo $$ > {folder}/cgroup.procs"))
     }
 
+    /// The same for a cgroup without limits, below the one that `enter` enters.
+    pub fn cgroup_below(&mut self, enter: &str, name: &str) -> Result<String> {
+        let folder = enter.trim_start_matches("echo $$ > ").replace("cgroup.procs", name);
+        self.run(&format!("mkdir {folder}"))?;
+        self.afterwards(format!("rmdir {folder}"));
+        Ok(format!("echo $$ > {folder}/cgroup.procs"))
+    }
+
     pub fn volume(&mut self) -> Result<Volume> {
         self.run(
             "truncate -s 400M image; mkfs.ext4 -q -E lazy_itable_init=0 image; mkdir volume

@@ -157,3 +157,10 @@ fn the_all_clear_leaves_out_a_sleep_that_is_nothing_beside_the_run_time() {
     };
     assert_eq!([9_000, 3_000_000].map(tells_of), [false, true]);
 }
+
+#[test]
+fn the_all_clear_adds_up_a_loop_of_short_commands() {
+    let rows = (2..100).map(|pid| task(pid, 10, 0, json!({"comm": "git"})));
+    let text = all_clear(&Vec::from_iter(rows.chain([task(1, 30, 0, Value::Null)])));
+    assert!(text.contains("git (98 processes, such as pid 99), which ran 980ms"), "{text}");
+}
