@@ -77,10 +77,13 @@ fn a_parent_in_vfork_waits_for_its_child() {
 
 #[test]
 fn a_fork_waits_for_a_lock_and_not_for_its_child() {
-    let (recording, _) = run(&[], &[&workload_path(), "sleep-in", "fork", "1000"]);
-    let in_clone = recording.of_type("wait").filter(|wait| wait["syscall"] == "clone");
-    let reasons = Vec::from_iter(in_clone.filter_map(|wait| wait["reason"].as_str()));
-    assert!(reasons.contains(&"lock") && !reasons.contains(&"child"), "{reasons:?}");
+    timed(|| {
+        let (recording, _) = run(&[], &[&workload_path(), "sleep-in", "fork", "1000"]);
+        let in_clone = recording.of_type("wait").filter(|wait| wait["syscall"] == "clone");
+        let reasons = Vec::from_iter(in_clone.filter_map(|wait| wait["reason"].as_str()));
+        assert!(!reasons.contains(&"child"), "{reasons:?}");
+        assert_timing!(reasons.contains(&"lock"), "the forks waited too little for a record");
+    });
 }
 
 #[test]

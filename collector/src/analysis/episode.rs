@@ -218,6 +218,10 @@ impl Episode {
             cgroup: who.cgroup.cgroup.clone(),
             comm: who.comm.clone(),
             program: who.program.clone(),
+            quota_cgroup: match &self.harm {
+                Harm::Throttled(throttled) => throttled.ancestor.clone(),
+                _ => None,
+            },
             processes: who.processes,
             began_at: self.began_at,
             ended_at: self.ended_at,

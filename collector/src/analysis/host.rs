@@ -21,6 +21,9 @@ const MIN_SMIS: u64 = 3;
 /// Over loopback, a saturated request loop spends up to about 35 % of a CPU in soft interrupts, and
 /// one with a connection for each request 40 to 50 %.
 const LOADED_PERCENT: u64 = 38;
+/// Its server's workers can queue on a CPU that has only a quarter of that. One with less than this
+/// has no part in the load.
+const SHARING_PERCENT: u64 = 5;
 const MAX_WAITERS: usize = 8;
 
 fn of_host<'a>(harm: impl Into<Harm>) -> Verdict<'a> {
@@ -49,8 +52,7 @@ impl InterruptLoad {
             .iter()
             .filter(|cpu| reaches(work(cpu), LOADED_PERCENT, scene.length));
         loaded.clone().next()?;
-        // Over loopback, a client's CPU can take more of the interrupt work than its server's.
-        let is_shared = |cpu: &&Cpu| reaches(work(cpu), LOADED_PERCENT / 2, scene.length);
+        let is_shared = |cpu: &&Cpu| reaches(work(cpu), SHARING_PERCENT, scene.length);
         let sharing =
             BTreeSet::from_iter(scene.interval.cpus.iter().filter(is_shared).map(|it| it.cpu));
         let (mut waits, mut waiters) = (Vec::new(), Vec::new());

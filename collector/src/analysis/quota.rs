@@ -19,7 +19,7 @@ pub struct Throttled {
     periods: u64,
     quota_pct: Option<u64>,
     /// The cgroup that has the quota, if that is an ancestor of its tasks' own.
-    ancestor: Option<String>,
+    pub ancestor: Option<String>,
 }
 
 /// Every row repeats the figures of its cgroup, so they must not be added.
@@ -69,7 +69,10 @@ impl Throttled {
                     runnable: wait + all().map(Subject::run).sum(),
                     throttled_periods: count(|row| row.throttled_periods).unwrap_or(0),
                     periods: count(|row| row.quota_periods).unwrap_or(0),
-                    quota_pct: count(|row| row.quota_pct),
+                    quota_pct: count(|row| match row.quota_cgroup {
+                        Some(_) => row.ancestor_quota_pct,
+                        None => row.quota_pct,
+                    }),
                     ancestor: all().find_map(|subject| subject.row.quota_cgroup.clone()),
                 };
                 let members = all().flat_map(|subject| match subject.row.usage.runq_ns {

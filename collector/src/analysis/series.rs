@@ -55,8 +55,8 @@ impl Series {
         let name = |name: &Option<_>| {
             name.clone().filter(|_| finding.kind != FindingKind::QuotaThrottling)
         };
-        let key =
-            (finding.kind, [finding.cgroup.clone(), name(&finding.program), name(&finding.comm)]);
+        let cgroup = finding.quota_cgroup.clone().or(finding.cgroup.clone());
+        let key = (finding.kind, [cgroup, name(&finding.program), name(&finding.comm)]);
         let episodes = self.subjects.entry(key).or_insert_with(|| {
             let (dated, undated, ended_at) = Default::default();
             Episodes { worst: finding.clone(), dated, undated, ended_at }

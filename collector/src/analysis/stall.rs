@@ -50,11 +50,11 @@ impl Stalls {
         let ended = usage.runq_hist.range(STALL_US + 1..).map(|(_, &count)| count);
         let ended = ended.fold(0, u64::saturating_add);
 
-        let is_own_doing = |behind: &&Behind| !is_stolen(scene, subject, behind);
+        let is_not_stolen = |behind: &&Behind| !is_stolen(scene, subject, behind);
         let is_long_part = |behind: &&Behind| longest(behind) >= LONG_PART;
         let has_long_part = suspects.iter().any(is_long_part);
         let parts = suspects.into_iter().filter(|it| is_long_part(it) || !has_long_part);
-        let parts = Vec::from_iter(parts.filter(is_own_doing));
+        let parts = Vec::from_iter(parts.filter(is_not_stolen));
         let longest_part = parts.iter().map(|behind| longest(behind)).max()?;
         let (is_long, in_stalls) = (longest_part > STALL, least_in_stalls(subject, &parts));
         // The histogram has all its long waits, and these holders may have caused only some.
@@ -91,13 +91,12 @@ fn total(parts: &[&Behind]) -> Nanos {
 /// A hypervisor that stops the CPU makes any holder seem slow.
 fn is_stolen(scene: &Scene, subject: &Subject, behind: &Behind) -> bool {
     let wait = behind.waits[0];
-    let of_cpu = || {
-        let waited_for = wait.cpu.or(subject.row.usage.runq_cpu);
-        scene.interval.cpus.iter().find(|cpu| Some(cpu.cpu) == waited_for)?.steal_ns
-    };
+    let waited_for = wait.cpu.or(subject.row.usage.runq_cpu);
+    let of_cpu = scene.interval.cpus.iter().find(|cpu| Some(cpu.cpu) == waited_for);
     let of_holder = behind.holder.and_then(|holder| scene.subjects[holder].row.usage.steal_ns);
-    !is_favoured(wait)
-        && of_holder.or_else(of_cpu).is_some_and(|steal| reaches(steal, 50, longest(behind)))
+    // Each has steal that the other had no part in.
+    let steal = of_cpu.and_then(|cpu| cpu.steal_ns).into_iter().chain(of_holder).min();
+    !is_favoured(wait) && steal.is_some_and(|steal| reaches(steal, 50, longest(behind)))
 }
 
 /// Holders that come one after another make a stall, though each has only a short part in it. This

@@ -11,8 +11,8 @@ use crate::units::Nanos;
 
 /// Twice the rate of a 1 ms sleep loop, which many healthy programs have.
 const TIMER_STORM_HZ: u64 = 2_000;
-/// That rate is allowed to each process of a subject, up to this many.
-const MOST_EXCUSED: u64 = 10;
+/// The same for all processes of a subject together.
+const JOINT_STORM_HZ: u64 = 20_000;
 /// A task that runs longer than this for each wakeup is working, not polling.
 const STORM_RUN: Nanos = Nanos(100_000);
 /// A guest's idle CPU is woken by the hypervisor, which may book up to this much as steal.
@@ -85,10 +85,11 @@ impl Storm {
     pub fn judge(subject: &Subject, length: Nanos) -> Option<Self> {
         let usage = &subject.row.usage;
         let (wakeups, run) = (usage.wakeups_timer?, usage.run_ns?);
-        let processes = (subject.members.len() as u64).clamp(1, MOST_EXCUSED);
+        let of_one = subject.members.iter().filter_map(|row| row.usage.wakeups_timer).max()?;
         // Busy threads that queue for a lock with a timeout, as in CPython, are working.
         let retries_a_lock = usage.main_sleep() == Some(Reason::Futex) && reaches(run, 50, length);
-        let is_storm = per_second(wakeups, length) >= TIMER_STORM_HZ * processes
+        let is_storm = (per_second(of_one, length) >= TIMER_STORM_HZ
+            || per_second(wakeups, length) >= JOINT_STORM_HZ)
             && wakeups > usage.wakeups.unwrap_or(0) / 2
             && run.0 < STORM_RUN.0.saturating_mul(wakeups)
             && !retries_a_lock;

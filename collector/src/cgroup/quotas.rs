@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::controller::{Controller, REMEDY, Throttling, identity};
-use crate::model::names::Quota;
+use crate::model::names::{Level, Quota};
 
 /// Quotas are read again after this long, so that short intervals stay cheap.
 const QUOTA_LIFETIME: Duration = Duration::from_millis(500);
@@ -66,9 +66,9 @@ impl Quotas {
         let mut changes: HashMap<PathBuf, Option<Throttling>> = HashMap::new();
         let mut limit = |path: &str| {
             let folder = controller.folder(path)?;
-            let (mut tightest, mut longest, mut levels_up) = (None, None, 0);
+            let (mut tightest, mut longest, mut throttled) = (None, None, Level::default());
             let levels = folder.ancestors().take_while(|up| up.starts_with(&controller.mount));
-            for (up, level) in levels.enumerate() {
+            for (steps_up, level) in levels.enumerate() {
                 let quota = self.quotas.entry(level.to_owned());
                 let Some(quota) = *quota.or_insert_with(|| controller.quota_pct(level)) else {
                     continue;
@@ -78,13 +78,13 @@ impl Quotas {
                 let is_tighter = tightest.is_none_or(|tightest| quota < tightest);
                 let [time, most] = [*change, longest].map(|it| it.map(|it: Throttling| it.time));
                 if time > most || (time == most && is_tighter) {
-                    (longest, levels_up) = (*change, up);
+                    (longest, throttled) = (*change, Level { steps_up, quota_pct: quota });
                 }
                 tightest = if is_tighter { Some(quota) } else { tightest };
             }
             Some(Quota {
                 quota_pct: tightest?,
-                levels_up,
+                level: throttled,
                 throttled_ns: longest.map(|change| change.time),
                 throttled_periods: longest.map(|change| change.periods),
                 quota_periods: longest.map(|change| change.all_periods),
@@ -197,7 +197,13 @@ mod tests {
     fn quota(quota_pct: u64, periods: u64) -> Quota {
         let throttled_ns = Some(Nanos(periods * 1_000_000));
         let (throttled_periods, quota_periods) = (Some(periods), Some(2 * periods));
-        Quota { quota_pct, levels_up: 0, throttled_ns, throttled_periods, quota_periods }
+        Quota {
+            quota_pct,
+            level: Level { steps_up: 0, quota_pct },
+            throttled_ns,
+            throttled_periods,
+            quota_periods,
+        }
     }
 
     #[test]
@@ -210,10 +216,13 @@ mod tests {
             assert_eq!(quotas.unavailable(), None);
             tree.set("/pod", Some(20), 107);
             let sample = quotas.sample(&["/", "/free", "/pod/a", "/pod/removed"]);
-            let of_pod = |periods| Quota { levels_up: 1, ..quota(20, periods) };
+            let of_pod = |periods| Quota {
+                level: Level { steps_up: 1, quota_pct: 20 },
+                ..quota(20, periods)
+            };
             let expected = ["/pod/a", "/pod/removed"].map(|path| (path.into(), of_pod(7)));
             assert_eq!(sample, expected.into());
-            assert_eq!(sample["/pod/a"].ancestor_of("/pod/a").unwrap(), "/pod");
+            assert_eq!(sample["/pod/a"].level.above("/pod/a").unwrap(), "/pod");
             assert_eq!(quotas.sample(&["/pod/a"])["/pod/a"], of_pod(0));
         }
     }

@@ -24,26 +24,34 @@ pub struct Cgroup {
 pub struct Quota {
     /// The tightest quota on it or an ancestor, in percent of one CPU.
     pub quota_pct: u64,
-    /// How far above the cgroup the level lies that was throttled longest, since the last sample.
-    pub levels_up: usize,
+    /// The level that was throttled longest since the last sample, and so has the figures below.
+    pub level: Level,
     pub throttled_ns: Option<Nanos>,
     pub throttled_periods: Option<u64>,
     pub quota_periods: Option<u64>,
 }
 
-impl Quota {
-    /// The path of that level, unless it is `path` itself.
-    pub fn ancestor_of(&self, path: &str) -> Option<String> {
-        let ancestor = Path::new(path).ancestors().nth(self.levels_up);
-        ancestor.filter(|_| self.levels_up > 0)?.to_str().map(String::from)
-    }
+/// A cgroup, or one of its ancestors, that has a quota.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Level {
+    pub steps_up: usize,
+    pub quota_pct: u64,
+}
 
+impl Level {
+    /// Its path, unless that is `path` itself.
+    pub fn above(self, path: &str) -> Option<String> {
+        let ancestor = Path::new(path).ancestors().nth(self.steps_up);
+        ancestor.filter(|_| self.steps_up > 0)?.to_str().map(String::from)
+    }
+}
+
+impl Quota {
     /// Adds a later sample.
     pub fn add(&mut self, later: &Self) {
         *self = Self {
             quota_pct: later.quota_pct,
-            levels_up: if later.throttled_ns > Some(Nanos::ZERO) { later } else { &*self }
-                .levels_up,
+            level: if later.throttled_ns > Some(Nanos::ZERO) { later.level } else { self.level },
             throttled_ns: self.throttled_ns.zip(later.throttled_ns).map(|(a, b)| a + b),
             throttled_periods: self
                 .throttled_periods

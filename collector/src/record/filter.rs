@@ -89,9 +89,13 @@ impl Filter {
     pub fn admits_finding<'a>(
         &self,
         finding: &Finding,
-        rows: impl Iterator<Item = &'a Row>,
+        rows: impl Iterator<Item = &'a Row> + Clone,
     ) -> bool {
-        if self.is_empty() {
+        let shares_quota = |row: &Row| {
+            let quota = row.quota_cgroup.as_ref().or(row.cgroup.cgroup.as_ref());
+            quota == finding.quota_cgroup.as_ref() && self.admits_row(row)
+        };
+        if self.is_empty() || finding.quota_cgroup.is_some() && rows.clone().any(shares_quota) {
             return true;
         }
         let Finding { pid, comm, program, cgroup, processes, .. } = finding;

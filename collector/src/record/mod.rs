@@ -207,6 +207,8 @@ pub struct Finding {
     pub comm: Option<String>,
     pub cgroup: Option<String>,
     pub program: Option<String>,
+    /// The ancestor of `cgroup` whose quota throttled it, and all other cgroups below that one.
+    pub quota_cgroup: Option<String>,
     /// How many processes of one program and cgroup it covers.
     pub processes: Option<u64>,
     /// When it began, to about a second. RFC 3339, UTC.

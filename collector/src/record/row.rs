@@ -113,6 +113,9 @@ figures! {
         /// Where it ran and waited. Not written.
         #[serde(skip)]
         places: Vec<Place>, derived;
+        /// The quota of `quota_cgroup`, which need not be the tightest. Not written.
+        #[serde(skip)]
+        ancestor_quota_pct: Option<u64>, latest;
         /// It descends from the command that `run` started. Not written.
         #[serde(skip)]
         in_tree: bool, bool::clone_from;

@@ -69,14 +69,17 @@ struct Total {
     /// The last round whose throttling was added. Every task of a cgroup repeats the same figure.
     throttled_round: Option<u64>,
     /// Its cgroups with their quotas and its time in them, once it has been in a second.
-    cgroups: Vec<(Arc<CgroupKeys>, Option<u64>, Nanos)>,
+    cgroups: Vec<(Arc<CgroupKeys>, QuotaKeys, Nanos)>,
 }
+
+/// `quota_pct` and `quota_cgroup`.
+type QuotaKeys = (Option<u64>, Option<String>);
 
 impl Total {
     fn book_cgroup(&mut self, part: &Row) {
         let stay = |row: &Row| {
             let time = row.usage.run_ns.into_iter().chain(row.usage.runq_ns).sum();
-            (Arc::clone(&row.cgroup), row.quota_pct, time)
+            (Arc::clone(&row.cgroup), (row.quota_pct, row.quota_cgroup.clone()), time)
         };
         if self.cgroups.is_empty() {
             if self.row.cgroup.cgroup == part.cgroup.cgroup {
@@ -187,7 +190,7 @@ impl Totals {
             total.end_round();
             let Total { id, mut row, presence, cgroups, .. } = total;
             if let Some((keys, quota, _)) = cgroups.into_iter().max_by_key(|&(.., time)| time) {
-                (row.cgroup, row.quota_pct) = (keys, quota);
+                (row.cgroup, (row.quota_pct, row.quota_cgroup)) = (keys, quota);
             }
             let predates_run = match id.kind {
                 kind if kind.is_group() => true,

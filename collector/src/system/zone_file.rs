@@ -20,6 +20,11 @@ impl ZoneFile {
         (FILE_VARIABLE, self.0.path().into())
     }
 
+    /// For an exit that drops nothing. It can still be read.
+    pub fn unlink(&self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+
     /// Reads through our own descriptor, whatever the command has done to the path.
     pub fn read(&self) -> io::Result<Ledger> {
         Ledger::read(self.0.as_file())

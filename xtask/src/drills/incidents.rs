@@ -158,7 +158,7 @@ kept = []
 for _ in range(50):
     kept.append(b'x' * 4_000_000)
     time.sleep(0.02)";
-    three_deaths(stage, &enter, leak, "SIGKILL")
+    three_deaths(stage, &enter.to_string(), leak, "SIGKILL")
 }
 
 fn a_worker_crashes(stage: &mut Stage) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Cgroups of either version, and a volume to limit.
 
+use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -21,9 +22,19 @@ pub struct Volume {
     device: String,
 }
 
+/// It is displayed as the command by which a script enters it.
+pub struct Cgroup {
+    folder: String,
+}
+
+impl fmt::Display for Cgroup {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "echo $$ > {}/cgroup.procs", self.folder)
+    }
+}
+
 impl Stage {
-    /// Makes a cgroup, and returns the command by which a script enters it.
-    pub fn cgroup(&mut self, limit: Limit) -> Result<String> {
+    pub fn cgroup(&mut self, limit: Limit) -> Result<Cgroup> {
         let (v1, v2) = match limit {
             // The weight lets it reach its quota on a busy host too.
             Limit::CpuPercent(percent) => (
@@ -47,19 +58,20 @@ impl Stage {
         } else {
             (format!("{ROOT}/{}", v1.0), v1.1)
         };
-        let folder = format!("{parent}/procfreq-drill-{}", std::process::id());
-        self.run(&format!("mkdir {folder}"))?;
-        self.afterwards(format!("rmdir {folder}"));
-        self.run(&format!("cd {folder}; {setting}"))?;
-        Ok(format!("echo $$ > {folder}/cgroup.procs"))
+        let cgroup = self.make_cgroup(format!("{parent}/procfreq-drill-{}", std::process::id()))?;
+        self.run(&format!("cd {}; {setting}", cgroup.folder))?;
+        Ok(cgroup)
     }
 
-    /// The same for a cgroup without limits, below the one that `enter` enters.
-    pub fn cgroup_below(&mut self, enter: &str, name: &str) -> Result<String> {
-        let folder = enter.trim_start_matches("echo $$ > ").replace("cgroup.procs", name);
+    /// A cgroup without limits of its own.
+    pub fn cgroup_below(&mut self, parent: &Cgroup, name: &str) -> Result<Cgroup> {
+        self.make_cgroup(format!("{}/{name}", parent.folder))
+    }
+
+    fn make_cgroup(&mut self, folder: String) -> Result<Cgroup> {
         self.run(&format!("mkdir {folder}"))?;
         self.afterwards(format!("rmdir {folder}"));
-        Ok(format!("echo $$ > {folder}/cgroup.procs"))
+        Ok(Cgroup { folder })
     }
 
     pub fn volume(&mut self) -> Result<Volume> {

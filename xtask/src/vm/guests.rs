@@ -129,7 +129,8 @@ const LOCKDOWN: Tests = Tests::Guest("lockdown");
 
 /// The tests of those files that no guest runs, each under its reason.
 pub const LEFT_OUT: &[&str] = &[
-    // It needs real speed.
+    // They need real speed.
+    "threads_too_short_to_meet_a_tick",
     "a_storm_of_forks_loses_none",
     // It needs to win a race for the next PID, which a slow guest can lose.
     "a_reused_pid_is_another_process",

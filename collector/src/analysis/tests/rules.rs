@@ -67,6 +67,8 @@ fn retries_of_a_lock_and_a_few_1_ms_loops_are_no_storm() {
     let loops =
         |count| [second(Vec::from_iter((1..=count).map(|pid| woken(pid, 5, 950, "timer"))), [])];
     expect(loops(3), &[]);
+    let one_of_ten = (1..=10).map(|pid| woken(pid, 5, if pid == 1 { 15_000 } else { 1 }, "timer"));
+    expect([second(Vec::from_iter(one_of_ten), [])], &[(WakeupStorm, 50, Some(1), None)]);
     expect(loops(30), &[(WakeupStorm, 150, Some(1), None)]);
 }
 

@@ -150,16 +150,17 @@ fn short_holders_in_a_row_make_a_stall_only_if_no_short_waits_explain_them() {
 }
 
 #[test]
-fn only_steal_from_the_holder_excuses_a_stall() {
-    let with_steal = |from_holder: u64| {
+fn only_steal_from_the_holder_on_that_cpu_excuses_a_stall() {
+    let with_steal = |from_cpu: u64, from_holder: u64| {
         let mut interval = stalled(2, 30);
-        interval.cpus.push(record(json!({"cpu": 0, "steal_ns": 60}), NONE));
+        interval.cpus.push(record(json!({"cpu": 0, "steal_ns": from_cpu}), NONE));
         interval.rows.get_mut(&RowKind::Process).unwrap()[1].usage.steal_ns =
             Some(millis(from_holder));
         vec![interval; 3]
     };
-    expect(with_steal(4), &[(Stall, 180, Some(1), Some(2))]);
-    expect(with_steal(45), &[]);
+    expect(with_steal(60, 4), &[(Stall, 180, Some(1), Some(2))]);
+    expect(with_steal(1, 45), &[(Stall, 180, Some(1), Some(2))]);
+    expect(with_steal(60, 45), &[]);
 }
 
 #[test]
@@ -176,13 +177,21 @@ fn a_little_throttling_does_not_hide_stalls_behind_another_cgroup() {
 #[test]
 fn a_quota_on_an_ancestor_is_one_finding_that_names_it() {
     let service = |pid| {
-        let keys =
-            json!({"cgroup": format!("/s/{pid}"), "quota_cgroup": "/s", "throttled_ns": 700});
+        let keys = json!({"cgroup": format!("/s/{pid}"), "quota_cgroup": "/s", "quota_pct": 80, "throttled_ns": 700});
         task(pid, 50, 900 + u64::from(pid), keys)
     };
     let found =
         expect([second([1, 2, 3].map(service), [])], &[(QuotaThrottling, 700, Some(3), None)]);
-    assert!(found.contains("throttled cgroup /s for 700ms"), "{found}");
+    assert!(found.starts_with("A CPU quota throttled cgroup /s for 700ms"), "{found}");
+
+    // A log has it again and again, each time under whoever has waited most.
+    let rows = [1, 2, 3].map(service);
+    let [first] = &analyse([second(rows.clone(), [])]).findings()[..] else { panic!() };
+    let mut series = Series::default();
+    series.add(first.clone());
+    series.add(Finding { cgroup: Some("/s/2".into()), ..first.clone() });
+    let filter = crate::record::Filter { cgroup: Some("/s/1".into()), ..Default::default() };
+    assert_eq!(series.finish_with(|finding| filter.admits_finding(finding, rows.iter())).len(), 1);
 }
 
 #[test]

@@ -77,6 +77,7 @@ pub fn run(args: Args, status: &mut ExitCode) -> Result<()> {
         let (ended, followed) = follow(&mut session, &mut writer, || {
             let ended = launcher.run(&args.command, &environment)?;
             if ended.was_stopped {
+                zone_file.iter().for_each(ZoneFile::unlink);
                 Patience::new(output).exit_when_over(ended.code());
             }
             Ok(ended)

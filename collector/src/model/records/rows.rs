@@ -116,7 +116,8 @@ impl RecordMaker<'_> {
         Row {
             cgroup: cgroup.keys.clone(),
             quota_pct: quota.map(|quota| quota.quota_pct),
-            quota_cgroup: quota.and_then(|quota| quota.ancestor_of(cgroup.cpu_path.as_ref()?)),
+            quota_cgroup: quota.and_then(|quota| quota.level.above(cgroup.cpu_path.as_ref()?)),
+            ancestor_quota_pct: quota.map(|quota| quota.level.quota_pct),
             throttled_ns: quota.and_then(|quota| quota.throttled_ns),
             throttled_periods: quota.and_then(|quota| quota.throttled_periods),
             quota_periods: quota.and_then(|quota| quota.quota_periods),

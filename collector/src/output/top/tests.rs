@@ -133,6 +133,7 @@ fn live(cpus: u32) -> View {
 fn finding() -> Finding {
     Finding {
         evidence: None,
+        quota_cgroup: None,
         program: None,
         processes: None,
         began_at: None,

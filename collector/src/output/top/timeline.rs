@@ -16,8 +16,8 @@ const MAX_RECORDS: usize = 20_000;
 /// Findings, waits and `why` are drawn from this many intervals, so that they do not flicker.
 pub const FINDINGS_SPAN: usize = 10;
 
-/// From this length on, `watch` judges the seconds within an interval.
-const LONG_INTERVAL: Nanos = Nanos(1_500_000_000);
+/// A finding that lasts is recorded once a minute, so that many intervals of this length have it.
+const LONG_INTERVAL: Nanos = Nanos(6_000_000_000);
 
 /// An interval, and the run that it belongs to.
 #[derive(Clone, Debug, Default)]
