@@ -185,7 +185,7 @@ fn tidy(value: &mut Value, schema: &Value) -> bool {
     match (&mut *value, schema["type"].as_str()) {
         (Value::Null, _) => return false,
         (Value::String(text), _) if text.is_empty() => return false,
-        (Value::String(text), Some("integer" | "boolean")) => {
+        (Value::String(text), Some("integer" | "number" | "boolean")) => {
             if let Ok(inner @ (Value::Number(_) | Value::Bool(_))) = text.parse() {
                 *value = inner;
                 return tidy(value, schema);
@@ -195,6 +195,7 @@ fn tidy(value: &mut Value, schema: &Value) -> bool {
         (Value::String(text), Some("object")) => {
             if let Ok(inner @ Value::Object(_)) = text.parse() {
                 *value = inner;
+                return tidy(value, schema);
             }
         }
         (Value::Number(number), _) if number.is_f64() => match number.as_f64().filter(is_whole) {
@@ -204,11 +205,12 @@ fn tidy(value: &mut Value, schema: &Value) -> bool {
         },
         (Value::Array(items), _) => items.retain_mut(|item| tidy(item, &schema["items"])),
         (Value::Object(map), _) => {
-            // All entries of a map have one schema, under whichever keyword suits its keys.
+            // A struct has a schema for each key, and a map one for all, under some keyword.
             let named =
                 ["properties", "patternProperties"].map(|keyword| schema[keyword].as_object());
             let entry = named.into_iter().flatten().flat_map(|schemas| schemas.values()).next();
-            map.retain(|_, value| tidy(value, entry.unwrap_or(&schema["additionalProperties"])));
+            let entry = entry.unwrap_or(&schema["additionalProperties"]);
+            map.retain(|key, value| tidy(value, schema["properties"].get(key).unwrap_or(entry)));
         }
         _ => {}
     }

@@ -88,6 +88,36 @@ fn each_line(text: &str, change: impl Fn(&str) -> String) -> Vec<u8> {
     text.lines().map(|line| change(line) + "\n").collect::<String>().into()
 }
 
+/// The line with its numbers in quotes, as databases export them.
+fn quoted(line: &str) -> String {
+    fn quote(value: &mut Value) {
+        match value {
+            Value::Number(number) => *value = number.to_string().into(),
+            Value::Object(object) => object.values_mut().for_each(quote),
+            Value::Array(items) => items.iter_mut().for_each(quote),
+            _ => {}
+        }
+    }
+    let mut record = line.parse().unwrap();
+    quote(&mut record);
+    record.to_string()
+}
+
+#[test]
+fn fractions_and_the_numbers_in_evidence_can_be_quoted_too() {
+    let (row, wait) = (full::<Row>(1), full::<Wait>(1));
+    let evidence = json!({"interval_ns": 5, "processes": [row], "waits": [wait]});
+    let finding = json!({"type": "finding", "kind": "stall", "cost_ns": 1, "message": "m", "evidence": evidence});
+    let text = format!("{finding}\n{}\n", json!({"type": "command", "cpus_used": 1.5}));
+    let [clean, changed] = [text.clone().into(), each_line(&text, quoted)].map(|bytes: Vec<u8>| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        let items = Items::open(&[file.path().into()]).unwrap();
+        Vec::from_iter(items.map(|item| format!("{:?}", item.unwrap())))
+    });
+    assert!(clean.len() == 2 && changed == clean, "{changed:?}");
+}
+
 #[test]
 fn every_key_comes_back_across_many_blocks() {
     let (intervals, reader) = read(recording("h", 400)).unwrap();
@@ -106,19 +136,6 @@ fn harmless_changes_change_nothing() {
         let added = [("host".into(), json!({"name": [1]})), ("pod".into(), Value::Null)];
         let kept = object.into_iter().rev().map(|(key, value)| (key, float(value)));
         Value::from_iter(added.into_iter().chain(kept)).to_string()
-    };
-    fn quote(value: &mut Value) {
-        match value {
-            Value::Number(number) => *value = number.to_string().into(),
-            Value::Object(object) => object.values_mut().for_each(quote),
-            Value::Array(items) => items.iter_mut().for_each(quote),
-            _ => {}
-        }
-    }
-    let quoted = |line: &str| {
-        let mut record = line.parse().unwrap();
-        quote(&mut record);
-        record.to_string()
     };
     let array = Value::from_iter(clean.lines().map(|line| line.parse::<Value>().unwrap()));
     let variants = [
