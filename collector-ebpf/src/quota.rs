@@ -10,7 +10,7 @@ use crate::maps::config;
 use crate::task::{Address, Fields, Object, Task, peek};
 
 /// The value of `Thread::throttled_seen` for a queue that has not been looked at.
-pub const UNKNOWN: u64 = u64::MAX;
+const UNKNOWN: u64 = u64::MAX;
 
 #[inline(always)]
 fn has_quotas() -> bool {
@@ -34,9 +34,9 @@ pub fn note_throttling(thread: &mut Thread, task: Task) {
     }
 }
 
-/// What was throttled while it slept has cost it nothing.
+/// For a thread that is new or has been woken. What was throttled until now has cost it nothing.
 #[inline(always)]
-pub fn note_wakeup(thread: &mut Thread, task: Task) {
+pub fn start_counting(thread: &mut Thread, task: Task) {
     if has_quotas() {
         thread.throttled_seen = throttled_time(task.queue());
     }

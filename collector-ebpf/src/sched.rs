@@ -59,7 +59,7 @@ fn sched_waking(ctx: BtfTracePointContext) {
     if left == Stamp::NONE || thread.spell.arrived != 0 || now < left.time() + MIN_SLEEP {
         return store(&mut thread.woken, woken);
     }
-    quota::note_wakeup(thread, task);
+    quota::start_counting(thread, task);
     let slot = thread.slot;
     let cause = sleep::cause(task.0, sleep::registers(task), thread.restartable);
     // Read back from a map, the address is a plain number, which a global function can take.
@@ -85,7 +85,6 @@ fn sched_wakeup_new(ctx: BtfTracePointContext) {
         inherited.tree = load(&shared().tree) as u32;
     }
     if let Some(thread) = threads::adopt(child, inherited, now) {
-        quota::note_wakeup(thread, child);
         store(&mut thread.spell.left, Stamp::new(now, left::RUNNABLE));
     }
 }

@@ -91,7 +91,8 @@ fn enter(task: Task, who: &Identity, exec_id: u64, cgroups: u64) -> Option<&'sta
         clear(&mut thread.spell);
         copy(&mut thread.who, who);
         (thread.woken.0, thread.row, thread.ran_on) = (0, NO_ENTRY, 0);
-        (thread.exec_id, thread.throttled_seen) = (exec_id, quota::UNKNOWN);
+        thread.exec_id = exec_id;
+        quota::start_counting(thread, task);
         (thread.counts, thread.restartable.0, thread.cgroups) = (task.counts(), 0, cgroups);
         (thread.slot, thread.queue, thread.has_zones) = (slot, task.cpu() as u16, 0);
         renew_token(thread, who.seen_at);

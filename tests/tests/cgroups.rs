@@ -42,6 +42,28 @@ fn cgroup_rows_agree_with_process_rows_and_with_the_kernel() {
 }
 
 #[test]
+fn a_wait_for_a_quota_that_began_before_procfreq_blames_no_neighbour() {
+    let (group, cpu) = (Cgroup::new("throttled"), last_cpu());
+    let limited = group.hold(&format!("spin 120000 cpu={cpu} name=limited"));
+    let _neighbour = Workload::start(&format!("spin 120000 cpu={cpu} nice=19"));
+    group.limit(5);
+    signal(limited.pid(), rustix::process::Signal::CONT);
+    // Each start falls on another point of the quota's period.
+    for _ in 0..3 {
+        timed(|| {
+            let recording = Watch::record(&["-i", "400ms", "-n", "1"]);
+            let own = recording.of_type("wait").filter(|wait| wait["pid"] == limited.pid());
+            let (for_quota, behind): (Vec<_>, Vec<_>) =
+                own.partition(|wait| wait["reason"] == "quota");
+            assert!(!for_quota.is_empty(), "{behind:?}");
+            let is_long =
+                |wait: &&Record| wait["on_pid"].is_u64() && wait.int("wait_max_ns") > 20 * MS;
+            assert_timing!(!behind.iter().any(is_long), "{behind:?}");
+        });
+    }
+}
+
+#[test]
 fn an_ancestors_quota_is_throttling_and_not_contention() {
     timed(|| {
         let parent = Cgroup::new("quota");

@@ -166,7 +166,7 @@ fn harmful<'a>(scene: &'a Scene, victim: usize, loaded_cpus: &[CpuId]) -> Vec<Be
         // names no holder.
         let is_quota = is_throttled
             && holder.is_none_or(|holder| {
-                scene.subjects[holder].row.cgroup.cgroup == subject.row.cgroup.cgroup
+                scene.subjects[holder].row.quota_path() == subject.row.quota_path()
             });
         let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
         let is_interrupts = cpu.is_some_and(|cpu| loaded_cpus.contains(&cpu))

@@ -49,7 +49,7 @@ impl Throttled {
         let mut cgroups = BTreeMap::<RowId, Vec<&Subject>>::new();
         for subject in &scene.subjects {
             if subject.row.throttled_ns > Some(Nanos::ZERO) || quota_waits(subject) > Nanos::ZERO {
-                let path = subject.row.quota_cgroup.as_ref().or(subject.row.cgroup.cgroup.as_ref());
+                let path = subject.row.quota_path();
                 cgroups.entry(RowId::new(RowKind::Cgroup, path)).or_default().push(subject);
             }
         }

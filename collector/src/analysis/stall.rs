@@ -43,7 +43,7 @@ impl Stalls {
         // A quota's stalls are the quota's finding. Only a holder from outside can add others.
         let is_throttled = explained_by_quota(subject, scene.length) >= LONG_PART;
         let holder_of = |behind: &Behind| behind.holder.map(|holder| &scene.subjects[holder]);
-        let is_outsider = |holder: &Subject| holder.row.cgroup.cgroup != subject.row.cgroup.cgroup;
+        let is_outsider = |holder: &Subject| holder.row.quota_path() != subject.row.quota_path();
         let suspects = Vec::from_iter(others.iter().copied().filter(|behind| {
             !is_throttled || (holder_of(behind).is_some_and(is_outsider) && longest(behind) > STALL)
         }));

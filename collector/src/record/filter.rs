@@ -91,10 +91,8 @@ impl Filter {
         finding: &Finding,
         rows: impl Iterator<Item = &'a Row> + Clone,
     ) -> bool {
-        let shares_quota = |row: &Row| {
-            let quota = row.quota_cgroup.as_ref().or(row.cgroup.cgroup.as_ref());
-            quota == finding.quota_cgroup.as_ref() && self.admits_row(row)
-        };
+        let shares_quota =
+            |row: &Row| row.quota_path() == finding.quota_cgroup.as_deref() && self.admits_row(row);
         if self.is_empty() || finding.quota_cgroup.is_some() && rows.clone().any(shares_quota) {
             return true;
         }

@@ -274,6 +274,11 @@ impl Row {
         best_name(self.comm.as_deref(), self.program.as_deref())
     }
 
+    /// The cgroup whose quota throttles it, if any does.
+    pub fn quota_path(&self) -> Option<&str> {
+        self.quota_cgroup.as_deref().or(self.cgroup.cgroup.as_deref())
+    }
+
     /// `None` if there is no part.
     pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Row>) -> Option<Row> {
         let mut parts = parts.into_iter();

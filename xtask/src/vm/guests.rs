@@ -131,6 +131,7 @@ const LOCKDOWN: Tests = Tests::Guest("lockdown");
 pub const LEFT_OUT: &[&str] = &[
     // They need real speed.
     "threads_too_short_to_meet_a_tick",
+    "a_wait_for_a_quota_that_began_before",
     "a_storm_of_forks_loses_none",
     // It needs to win a race for the next PID, which a slow guest can lose.
     "a_reused_pid_is_another_process",
