@@ -96,7 +96,9 @@ pub fn cause<F: Fields + Default>(task: F, registers: F, earlier: Cause) -> Caus
         call_kind::POLL_SET if first == 0 => reason::TIMER,
         call_kind::POLL_SET | call_kind::IO_URING => reason::POLL,
         // A kernel without cgroups lacks the flag, and then cannot tell vfork from a lock.
-        call_kind::FORK if is_marked_frozen || config!(layout.sleep.task_frozen.mask) == 0 => reason::CHILD,
+        call_kind::FORK if is_marked_frozen || config!(layout.sleep.task_frozen.mask) == 0 => {
+            reason::CHILD
+        }
         call_kind::FORK => reason::LOCK,
         call_kind::RESTART | call_kind::CLOSE => reason::OTHER,
         reason => reason,
