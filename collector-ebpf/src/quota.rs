@@ -42,10 +42,14 @@ pub fn start_counting(thread: &mut Thread, task: Task) {
     }
 }
 
-/// For a task that is about to move to the queue of `cpu`.
+/// For a task that is about to move to the queue of `cpu`, and has `waited` on its present one.
 #[inline(always)]
-pub fn note_move(thread: &mut Thread, task: Task, cpu: u32) {
+pub fn note_move(thread: &mut Thread, task: Task, cpu: u32, waited: u64) {
     note_throttling(thread, task);
+    // The kernel adds a throttling to the sum only at its end, which this task will not see.
+    if has_quotas() && task.queue().get::<u32>(config!(layout.queue.cfs_rq_throttle_count)) != 0 {
+        thread.spell.throttled = thread.spell.throttled.max(waited);
+    }
     // Where a task throttles itself on its way to user space, it arrives on the new queue first.
     let can_start_throttled = config!(layout.queue.tg_cfs_rq) != Layout::ABSENT;
     let has_been_throttled = core::mem::replace(&mut thread.throttled_seen, UNKNOWN) != 0;

@@ -95,10 +95,15 @@ fn sched_migrate_task(ctx: BtfTracePointContext) {
     let (task, to): (_, u32) = (task_at(&ctx, 0), ctx.arg(1));
     if let Some(thread) = threads::find(task) {
         // A task that is being woken has not waited anywhere yet.
+        let mut waited = 0;
         if task.state() == left::RUNNABLE {
-            (thread.spell.moved_at, thread.spell.moved_from) = (now(), task.cpu().into());
+            let (now, left) = (now(), load(&thread.spell.left));
+            (thread.spell.moved_at, thread.spell.moved_from) = (now, task.cpu().into());
+            if left != Stamp::NONE {
+                waited = now.saturating_sub(left.time().max(load(&thread.woken).time()));
+            }
         }
-        quota::note_move(thread, task, to);
+        quota::note_move(thread, task, to, waited);
         thread.queue = to as u16;
     }
 }

@@ -113,10 +113,7 @@ fn a_recording_by_name_blames_the_quota_and_not_a_free_spinner() {
     signal(limited.pid(), Signal::CONT);
     for swap in 0..8 {
         for (workload, cpu) in [(&limited, swap % 2), (&free, 1 - swap % 2)] {
-            let mut cpus = rustix::thread::CpuSet::new();
-            cpus.set(last_cpu() - cpu);
-            let pid = rustix::process::Pid::from_raw(workload.pid() as i32);
-            rustix::thread::sched_setaffinity(pid, &cpus).unwrap();
+            pin(workload, last_cpu() - cpu);
         }
         sleep_ms(300);
     }
@@ -127,6 +124,33 @@ fn a_recording_by_name_blames_the_quota_and_not_a_free_spinner() {
         assert!(findings.iter().any(|it| it["kind"] == "quota_throttling"), "{findings:?}");
         assert!(findings.iter().all(|it| it["culprit_pid"] != free.pid()), "{findings:?}");
     }
+}
+
+#[test]
+fn a_task_that_is_moved_while_it_is_throttled_has_waited_for_its_quota() {
+    timed(|| {
+        let group = Cgroup::new("moved");
+        let limited = group.hold("spin 60000");
+        group.limit(10);
+        let watch = Watch::start(&["-i", "1h"]);
+        signal(limited.pid(), Signal::CONT);
+        for step in 0..12 {
+            sleep_ms(130);
+            pin(&limited, last_cpu() - step % 2);
+        }
+        let recording = watch.stop();
+        let waits = recording.of_type("wait").filter(|wait| wait["pid"] == limited.pid());
+        let for_quota = waits.filter(|wait| wait["reason"] == "quota").map(|it| it.int("wait_ns"));
+        let waited = recording.total(limited.pid(), "runq_ns");
+        assert_time_near("waits for the quota", for_quota.sum(), waited, 0.1);
+    });
+}
+
+fn pin(workload: &Workload, cpu: usize) {
+    let mut cpus = rustix::thread::CpuSet::new();
+    cpus.set(cpu);
+    let pid = rustix::process::Pid::from_raw(workload.pid() as i32);
+    rustix::thread::sched_setaffinity(pid, &cpus).unwrap();
 }
 
 #[test]

@@ -40,12 +40,11 @@ impl Stalls {
         if is_resting {
             return None;
         }
-        // A quota's stalls are the quota's finding. Only a holder from outside can add others.
+        // A quota's stalls are the quota's finding. Only a favoured holder is a cause of its own.
         let is_throttled = explained_by_quota(subject, scene.length) >= LONG_PART;
         let holder_of = |behind: &Behind| behind.holder.map(|holder| &scene.subjects[holder]);
-        let is_outsider = |holder: &Subject| holder.row.quota_path() != subject.row.quota_path();
         let suspects = Vec::from_iter(others.iter().copied().filter(|behind| {
-            !is_throttled || (holder_of(behind).is_some_and(is_outsider) && longest(behind) > STALL)
+            !is_throttled || (is_favoured(behind.waits[0]) && longest(behind) > STALL)
         }));
         let ended = usage.runq_hist.range(STALL_US + 1..).map(|(_, &count)| count);
         let ended = ended.fold(0, u64::saturating_add);
@@ -60,6 +59,7 @@ impl Stalls {
         // The histogram has all its long waits, and these holders may have caused only some.
         let count = match has_long_part {
             true if usage.runq_hist.is_empty() => u64::from(is_long),
+            true if is_throttled => ended.min(total(&parts).0.div_ceil(longest_part.0)),
             true => ended.min(total(&parts).0 / LONG_PART.0),
             false => ended.min(in_stalls.0 / STALL.0),
         };

@@ -132,6 +132,7 @@ pub const LEFT_OUT: &[&str] = &[
     // They need real speed.
     "threads_too_short_to_meet_a_tick",
     "a_wait_for_a_quota_that_began_before",
+    "a_task_that_is_moved_while",
     "a_storm_of_forks_loses_none",
     // It needs to win a race for the next PID, which a slow guest can lose.
     "a_reused_pid_is_another_process",

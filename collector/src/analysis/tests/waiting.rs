@@ -164,14 +164,16 @@ fn only_steal_from_the_holder_on_that_cpu_excuses_a_stall() {
 }
 
 #[test]
-fn a_little_throttling_does_not_hide_stalls_behind_another_cgroup() {
-    let behind_one_in = |cgroup: &str| {
-        let keys = json!({"wakeups": 9000, "runq_hist": {"32768": 2}, "throttled_ns": 15});
-        let rows = [task(1, 400, 75, keys), task(2, 60, 0, json!({"cgroup": cgroup}))];
-        vec![second(rows, [behind(1, 2, 60, 2, NONE), sleep(1, "quota", "", 15, 3)]); 3]
+fn a_little_throttling_does_not_hide_stalls_behind_a_real_time_task() {
+    let behind_one_with = |policy: Value| {
+        let keys = json!({"wakeups": 9000, "runq_hist": {"32768": 3}, "throttled_ns": 18});
+        let rows = [task(1, 400, 78, keys), task(2, 60, 0, json!({"cgroup": "/b"}))];
+        vec![second(rows, [behind(1, 2, 60, 2, policy), sleep(1, "quota", "", 18, 1)]); 3]
     };
-    expect(behind_one_in("/b"), &[(Stall, 180, Some(1), Some(2))]);
-    expect(behind_one_in("/a"), &[]);
+    let found =
+        expect(behind_one_with(json!({"on_policy": "fifo"})), &[(Stall, 180, Some(1), Some(2))]);
+    assert!(found.contains("stalled 6 times"), "{found}");
+    expect(behind_one_with(NONE), &[]);
 }
 
 #[test]
