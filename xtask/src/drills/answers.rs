@@ -26,7 +26,12 @@ impl Stage {
         // A finding that lasts is written again, and its last record has all of it.
         let mut latest = BTreeMap::new();
         for record in records.into_iter().filter(|record| record["type"] == "finding") {
-            let key = ["began_at", "kind", "program", "cgroup"].map(|key| record[key].to_string());
+            let subject = match record["quota_cgroup"].is_string() {
+                true => ["quota_cgroup"; 2],
+                false => ["program", "cgroup"],
+            };
+            let key =
+                ["began_at", "kind", subject[0], subject[1]].map(|key| record[key].to_string());
             latest.insert(key, record);
         }
         let mut findings = Vec::new();
