@@ -107,9 +107,14 @@ impl<'a> Queues<'a> {
             } else if let Some(contention) = Contention::unrecorded(scene, subject) {
                 add(contention.into(), &[]);
             }
-            // A job that crowds itself has long waits by its own doing.
+            // A job that crowds itself has long waits by its own doing. So, most likely, has one
+            // that waited longer behind itself than behind holders that are not known.
+            let own = self.behind[place].iter().find(|behind| behind.holder == Some(place));
+            let is_suspect =
+                |it: &&Behind| it.holder.is_some() || own.is_none_or(|own| own.time < it.time);
+            let suspects = Vec::from_iter(others.iter().copied().filter(is_suspect));
             if self.crowding(place).is_none()
-                && let Some((stalls, behind)) = Stalls::judge(scene, subject, &others)
+                && let Some((stalls, behind)) = Stalls::judge(scene, subject, &suspects)
             {
                 add(stalls.into(), &behind);
             }

@@ -150,6 +150,15 @@ fn short_holders_in_a_row_make_a_stall_only_if_no_short_waits_explain_them() {
 }
 
 #[test]
+fn workers_that_mostly_wait_for_each_other_have_no_stall_without_a_culprit() {
+    let worker = |pid| task(pid, 8, 28, json!({"comm": "worker", "runq_hist": {"32768": 1}}));
+    let unnamed = behind(1, 0, 28, 1, json!({"on_pid": null}));
+    let with = |waits: Vec<Wait>| vec![second(Vec::from_iter((1..=8).map(worker)), waits); 3];
+    expect(with(vec![unnamed.clone()]), &[(Stall, 84, Some(1), None)]);
+    expect(with(vec![unnamed, behind(2, 3, 196, 49, NONE)]), &[]);
+}
+
+#[test]
 fn only_steal_from_the_holder_on_that_cpu_excuses_a_stall() {
     let with_steal = |from_cpu: u64, from_holder: u64| {
         let mut interval = stalled(2, 30);
