@@ -57,11 +57,15 @@ impl<'a> Queues<'a> {
         Self { scene, behind: behind.collect() }
     }
 
+    fn behind_itself(&self, place: usize) -> Option<&Behind<'a>> {
+        self.behind[place].iter().find(|behind| behind.holder == Some(place))
+    }
+
     /// Its waits behind itself, if it has more busy threads than CPUs.
     fn crowding(&self, place: usize) -> Option<&Behind<'a>> {
         let (length, run) = (self.scene.length, self.scene.subjects[place].run());
-        let own = self.behind[place].iter().find(|behind| behind.holder == Some(place));
-        own.filter(|own| reaches(own.time, 50, length) && reaches(own.time, 25, run))
+        self.behind_itself(place)
+            .filter(|own| reaches(own.time, 50, length) && reaches(own.time, 25, run))
     }
 
     /// Whether `victim` belongs to a job that fills the CPUs with `holder`, as a linker does with
@@ -109,7 +113,7 @@ impl<'a> Queues<'a> {
             }
             // A job that crowds itself has long waits by its own doing. So, most likely, has one
             // that waited longer behind itself than behind holders that are not known.
-            let own = self.behind[place].iter().find(|behind| behind.holder == Some(place));
+            let own = self.behind_itself(place);
             let is_suspect =
                 |it: &&Behind| it.holder.is_some() || own.is_none_or(|own| own.time < it.time);
             let suspects = Vec::from_iter(others.iter().copied().filter(is_suspect));
@@ -173,7 +177,7 @@ fn harmful<'a>(scene: &'a Scene, victim: usize, loaded_cpus: &[CpuId]) -> Vec<Be
             && holder.is_none_or(|holder| {
                 scene.subjects[holder].row.quota_path() == subject.row.quota_path()
             });
-        let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
+        let cpu = subject.cpu_of(wait);
         let is_interrupts = cpu.is_some_and(|cpu| loaded_cpus.contains(&cpu))
             && !is_behind_hog(scene, wait, holder);
         if !yields && !is_quota && !is_interrupts {
@@ -236,7 +240,7 @@ pub fn cpus_of(subject: &Subject, behind: &[&Behind]) -> Vec<CpuId> {
     let whole = behind.iter().map(|behind| behind.time).sum();
     let mut times = BTreeMap::<CpuId, Nanos>::new();
     for wait in behind.iter().flat_map(|behind| &behind.waits) {
-        if let Some(cpu) = wait.cpu.or(subject.row.usage.runq_cpu) {
+        if let Some(cpu) = subject.cpu_of(wait) {
             *times.entry(cpu).or_default() += wait.wait_ns;
         }
     }

@@ -58,7 +58,7 @@ impl InterruptLoad {
         let (mut waits, mut waiters) = (Vec::new(), Vec::new());
         for subject in scene.subjects.iter().filter(|it| can_suffer(it) && !computes(it)) {
             for &(wait, holder) in &subject.waits {
-                let cpu = wait.cpu.or(subject.row.usage.runq_cpu);
+                let cpu = subject.cpu_of(wait);
                 if wait.reason == Reason::Cpu
                     && cpu.is_some_and(|cpu| sharing.contains(&cpu))
                     && !is_behind_hog(scene, wait, holder)

@@ -37,7 +37,7 @@ impl Stalls {
         // Nobody misses a task that hardly runs.
         let is_resting = usage.run_ns.is_some_and(|run| !reaches(run, 1, scene.length))
             && per_second(subject.requests(), scene.length) < 5;
-        if is_resting {
+        if others.is_empty() || is_resting {
             return None;
         }
         // A quota's stalls are the quota's finding. Only a favoured holder is a cause of its own.
@@ -56,15 +56,16 @@ impl Stalls {
         let parts = Vec::from_iter(parts.filter(is_not_stolen));
         let longest_part = parts.iter().map(|behind| longest(behind)).max()?;
         let (is_long, in_stalls) = (longest_part > STALL, least_in_stalls(subject, &parts));
+        let all = total(&parts);
         // The histogram has all its long waits, and these holders may have caused only some.
         let count = match has_long_part {
             true if usage.runq_hist.is_empty() => u64::from(is_long),
-            true if is_throttled => ended.min(total(&parts).0.div_ceil(longest_part.0)),
-            true => ended.min(total(&parts).0 / LONG_PART.0),
+            true if is_throttled => ended.min(all.0.div_ceil(longest_part.0)),
+            true => ended.min(all.0 / LONG_PART.0),
             false => ended.min(in_stalls.0 / STALL.0),
         };
         (count > 0 || is_long).then(|| {
-            let (mut blame, all) = (Blame::default(), total(&parts));
+            let mut blame = Blame::default();
             for behind in &parts {
                 let time = match has_long_part {
                     true => Nanos(longest(behind).0.saturating_mul(count.max(1))),
@@ -91,7 +92,7 @@ fn total(parts: &[&Behind]) -> Nanos {
 /// A hypervisor that stops the CPU makes any holder seem slow.
 fn is_stolen(scene: &Scene, subject: &Subject, behind: &Behind) -> bool {
     let wait = behind.waits[0];
-    let waited_for = wait.cpu.or(subject.row.usage.runq_cpu);
+    let waited_for = subject.cpu_of(wait);
     let of_cpu = scene.interval.cpus.iter().find(|cpu| Some(cpu.cpu) == waited_for);
     let of_holder = behind.holder.and_then(|holder| scene.subjects[holder].row.usage.steal_ns);
     // Each has steal that the other had no part in.

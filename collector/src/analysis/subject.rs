@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::record::{CgroupKeys, Interval, Policy, Reason, Row, RowId, RowKind, Wait};
-use crate::units::Nanos;
+use crate::units::{CpuId, Nanos};
 
 /// The processes of one program, name, cgroup and priority. No one of 16 database backends or
 /// 100 compilers may lose enough to be noticed, and they share their fate.
@@ -131,6 +131,11 @@ impl<'a> Subject<'a> {
 
     pub fn waits_in(&self, reason: Reason) -> impl Iterator<Item = &'a Wait> + Clone {
         self.waits.iter().map(|(wait, _)| *wait).filter(move |wait| wait.reason == reason)
+    }
+
+    /// The CPU that one of its waits was for or, if the record names none, where it waited longest.
+    pub fn cpu_of(&self, wait: &Wait) -> Option<CpuId> {
+        wait.cpu.or(self.row.usage.runq_cpu)
     }
 
     /// Wakeups that were not its own timers: requests, replies and completions.

@@ -181,13 +181,13 @@ impl ReportBuilder {
             host.report.runs = 1;
         }
 
-        let samples = query.wants_samples.then_some(&mut self.samples);
         match item {
             Item::Interval(interval) => {
                 let is_recorded = |kind| !interval.rows(kind).is_empty();
                 let conversion = self.kinds.choose(query, is_recorded);
                 run.has_interval_rows |= RowKind::VARIANTS.iter().copied().any(is_recorded);
                 (run.has_intervals, run.has_ended) = (true, false);
+                let samples = query.wants_samples.then_some(&mut self.samples);
                 host.add_interval(origin, *interval, period, conversion, query, samples);
             }
             Item::Standalone(_, Standalone::Total(kind, row)) => {

@@ -137,12 +137,13 @@ impl Pair<'_> {
                 causes.push(format!("{} from steal", signed(by_steal as i64)));
             }
         }
+        let mut warning = None;
         if *name == Name::Command {
             comparison.wall = self.wall_change(&comparison);
+            warning = self.different_endings();
         }
-        let doubt = self.different_endings().filter(|_| *name == Name::Command);
         let sentences =
-            [doubt, wall::sentence(&comparison.wall), Some(sentence(&comparison, &causes))];
+            [warning, wall::sentence(&comparison.wall), Some(sentence(&comparison, &causes))];
         comparison.message = Vec::from_iter(sentences.into_iter().flatten()).join(" ");
         comparison
     }
